@@ -1,0 +1,270 @@
+"""The job: every setting, with its default and its meaning. The reference page is made from it."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+MAX_FEATURES = 2_000
+MAX_METADATA_COLUMNS = 64
+MAX_DOMAINS = 256
+
+
+def _listed(value: Any) -> Any:
+    if value is None:
+        return ()
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+def _without_credentials(location: str) -> str:
+    if "://" in location and ":" in urlsplit(location).netloc.rpartition("@")[0]:
+        raise ValueError("the URL holds a password; give credentials in the environment instead")
+    return location
+
+
+Listed = BeforeValidator(_listed)
+Name = Annotated[str, Field(min_length=1)]
+Names = Annotated[tuple[Name, ...], Listed]
+Place = Annotated[
+    str, BeforeValidator(str), Field(min_length=1), AfterValidator(_without_credentials)
+]
+Places = Annotated[tuple[Place, ...], Listed]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Auto = Literal["auto"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+    )
+
+
+class Data(Section):
+    """Where the logs are, and which columns have a fixed role."""
+
+    train: Annotated[Places, Field(min_length=1)]
+    """Parquet logs: a file, a folder, a glob or a list of them; local or any fsspec URL."""
+    valid: Places = ()
+    """Rows that choose the best checkpoint. By default they are held out of `train`: the latest
+    rows when `time` is set, else by a stable hash of the row's features."""
+    test: Places = ()
+    """Rows that are only reported on. By default they are held out like `valid`."""
+    label: Name
+    """The 0/1 column to predict."""
+    time: Name | None = None
+    """When each row happened: a timestamp, a date, ISO text or an epoch number."""
+    time_unit: Literal["s", "ms", "us", "ns"] | None = None
+    """The unit of `time` where it is stored as an epoch number."""
+    group: Name | None = None
+    """The column that GAUC groups by, usually the user."""
+    weight: Name | None = None
+    """A column of sample weights, for the loss and the metrics."""
+    negative_sampling_rate: float = Field(1.0, gt=0, le=1)
+    """The share of non-clicks that the logs kept. Scores and metrics are corrected for it."""
+    valid_share: Share = 0.1
+    """The share of `train` held out when `valid` is not given."""
+    test_share: Share = 0.1
+    """The share of `train` held out when `test` is not given."""
+
+    @model_validator(mode="after")
+    def _leaves_training_rows(self) -> Self:
+        if self.valid_share + self.test_share >= 1:
+            raise ValueError("valid_share and test_share leave no rows to train on; lower them")
+        return self
+
+
+class Features(Section):
+    """The model's inputs. A field of a struct is named `user.country`."""
+
+    categorical: Names = ()
+    """Integer or string ids: single values, or lists, which are pooled."""
+    numeric: Names = ()
+    """Numbers, of any scale."""
+    text: Names = ()
+    """Free text, read as a bag of lower-case words."""
+    min_count: PositiveInt = 3
+    """Ids seen fewer times than this share hashed slots with unseen ids."""
+    max_ids: int = Field(4_000_000, ge=1, le=1_000_000_000)
+    """The most ids of one feature that get a slot of their own; the most frequent win."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.categorical + self.numeric + self.text
+
+    @model_validator(mode="after")
+    def _lists_each_column_once(self) -> Self:
+        if not self.names:
+            raise ValueError("list at least one column under categorical, numeric or text")
+        if len(self.names) > MAX_FEATURES:
+            raise ValueError(f"{len(self.names):,} features are over the limit of {MAX_FEATURES:,}")
+        _refuse_repeats(self.names)
+        return self
+
+
+class Domains(Section):
+    """How rows are split into domains. Leave the section out for one domain."""
+
+    metadata: Annotated[Names, Field(max_length=MAX_METADATA_COLUMNS)] = ()
+    """Columns to discover domains from. They are inputs of the model too."""
+    column: Name | None = None
+    """Use this column's values as the domains, in place of discovery."""
+    continuous: Names = ()
+    """Metadata to treat as continuous. By default: numeric features, and other columns that
+    hold fractions."""
+    categorical: Names = ()
+    """Metadata to treat as categorical."""
+    metric: Literal["auto", "mmc", "transfer"] = "auto"
+    """`auto` cross-validates both metrics, the best single column and no domains."""
+    count: Auto | Annotated[int, Field(ge=1, le=MAX_DOMAINS)] = "auto"
+    """The number of domains. `auto` cross-validates it."""
+    loss: Literal["logloss", "error"] = "logloss"
+    """The loss in the `mmc` metric's difference test. The paper uses `error`."""
+    sample_rows: int = Field(500_000, ge=1_000)
+    """The most training rows that discovery looks at. Clicks fill up to half of them."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.column and self.metadata:
+            raise ValueError("give metadata or column, not both; set the other to null")
+        _refuse_repeats(self.metadata)
+        _refuse_repeats(self.continuous + self.categorical)
+        for name in self.continuous + self.categorical:
+            if name not in self.metadata:
+                raise ValueError(f'"{name}" is given a kind but is not listed under metadata')
+        return self
+
+
+class Network(Section):
+    """The embeddings and the tower."""
+
+    tower: Literal["star", "adasparse", "mlp"] = "star"
+    """The network above the embeddings. `mlp` ignores domains."""
+    embedding_dim: int = Field(16, ge=4, le=1024, multiple_of=4)
+    """The width of each feature's embedding."""
+    layers: Annotated[tuple[PositiveInt, ...], Listed, Field(min_length=1)] = (256, 128, 64)
+    """The widths of the tower's hidden layers."""
+    rank: Literal["auto", "full", "one"] = "auto"
+    """STAR: the rank of each domain's weights. `auto` is `full` for a few domains."""
+    moments: Literal["shared", "domain"] = "shared"
+    """STAR: normalise by the moments of all rows, or of each domain's as the paper does."""
+    pruning: Literal["fusion", "scaling", "binarization"] = "fusion"
+    """AdaSparse: how a pruner's output becomes a mask."""
+    sparsity: tuple[Share, Share] = (0.15, 0.25)
+    """AdaSparse: the band that each layer's share of pruned units is held in."""
+    replicate_rows: NonNegativeInt = 10_000
+    """Tables of up to this many rows are copied to every worker. Larger ones are sharded."""
+
+    @model_validator(mode="after")
+    def _band_is_ordered(self) -> Self:
+        if self.sparsity[0] >= self.sparsity[1]:
+            raise ValueError("sparsity is [lowest, highest]; the first must be the smaller")
+        return self
+
+
+class Train(Section):
+    """The optimisation, and the workers that run it."""
+
+    workers: Auto | PositiveInt | tuple[PositiveInt, PositiveInt] = "auto"
+    """Training workers: a number, or an elastic `[least, most]`. `auto` is one for each GPU, or
+    else one for each node."""
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    """`auto` uses GPUs when the cluster has any."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """The tower's arithmetic in training. `auto` is `bf16` where the hardware has it."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds the row order, the starting weights and discovery."""
+    epochs: Auto | PositiveInt = "auto"
+    """Passes over the training rows. `auto` gives a large log one, and a small log several,
+    stopping when validation stops improving."""
+    batch_size: Auto | Annotated[int, Field(ge=2)] = "auto"
+    """Rows in a step, over all workers together. `auto` grows with the log."""
+    learning_rate: PositiveFloat = 0.002
+    """AdamW's rate, for the tower and the replicated tables."""
+    sharded_learning_rate: PositiveFloat = 0.03
+    """Row-wise Adagrad's rate, for the sharded tables."""
+    embedding_decay: Auto | Annotated[float, Field(ge=0)] = "auto"
+    """The L2 penalty on replicated tables. `auto` shrinks as the log grows."""
+    checkpoint_seconds: PositiveFloat = 300
+    """Time between checkpoints."""
+    checkpoint_steps: PositiveInt | None = None
+    """Also checkpoint every so many steps."""
+    retries: NonNegativeInt = 10
+    """How many lost workers or nodes one command rides out."""
+
+    @model_validator(mode="after")
+    def _range_is_ordered(self) -> Self:
+        if isinstance(self.workers, tuple) and self.workers[0] > self.workers[1]:
+            raise ValueError("workers is [least, most]; the first cannot be the larger")
+        return self
+
+
+class Retrain(Section):
+    """Nightly retraining, over `date=YYYY-MM-DD` folders under `data.train`."""
+
+    window_days: PositiveInt = 7
+    """How many days, ending at the run's date, a model may train on."""
+    lag_days: NonNegativeInt = 0
+    """Days to wait for late labels. The default date is yesterday in UTC, less this."""
+    period: Literal["day", "month"] = "day"
+    """What one `date=` folder holds. With `month`, folders are named for the month's first day,
+    and the other settings here count months."""
+    cold_every_days: PositiveInt | None = None
+    """Start from nothing when the last cold start is this many days old."""
+    keep: PositiveInt = 7
+    """How many finished runs to keep, besides the live model and its rollback target."""
+
+
+class Job(Section):
+    """One model: its logs, features, domains and training."""
+
+    name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+    """Names the model's folder under `output`: letters, digits, `_`, `.` and `-`."""
+    output: Place = "output"
+    """Where runs and the registry are kept: a local folder or any fsspec URL."""
+    data: Data
+    features: Features
+    domains: Domains = Domains()
+    model: Network = Network()
+    train: Train = Train()
+    retrain: Retrain = Retrain()
+
+    @model_validator(mode="after")
+    def _keeps_the_label_out_of_the_inputs(self) -> Self:
+        roles = {
+            "features": self.features.names,
+            "domains.metadata": self.domains.metadata,
+            "domains.column": (self.domains.column,),
+            "data.weight": (self.data.weight,),
+            "data.time": (self.data.time,),
+        }
+        for role, names in roles.items():
+            if self.data.label.casefold() in (name.casefold() for name in names if name):
+                raise ValueError(
+                    f'the label "{self.data.label}" is also listed under {role}, which would give '
+                    "the answer away; remove it there"
+                )
+        for name in self.features.text:
+            if name in (*self.domains.metadata, self.domains.column):
+                raise ValueError(f'"{name}" is free text and cannot define domains; remove it')
+        return self
+
+
+def _refuse_repeats(names: tuple[str, ...]) -> None:
+    for name, count in Counter(name.casefold() for name in names).items():
+        if count > 1:
+            raise ValueError(f'"{name}" is listed {count} times; keep one')

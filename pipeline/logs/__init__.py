@@ -1,0 +1,1 @@
+"""Parquet logs as they really are, turned into one canonical kind of table."""
