@@ -1,0 +1,146 @@
+"""Batch normalisation over the global batch, and STAR's partitioned form of it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.towers.averages import advance
+from pipeline.towers.rows import Rows
+
+EPSILON = 1e-5
+PRIOR_ROWS = 32
+"""A domain with this many rows in a batch gets moments halfway between its own and the batch's."""
+
+
+def normalisation(
+    mean: Tensor, variance: Tensor, gamma: Tensor, beta: Tensor
+) -> tuple[Tensor, Tensor]:
+    """`γ (x − E) / √(Var + ε) + β`, as the scale and shift to apply to x."""
+    scale = gamma * (variance + EPSILON).rsqrt()
+    return scale, torch.addcmul(beta, mean, scale, value=-1)
+
+
+def moments_of(sums: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and variance, each [G, n], from [G, 1 + 2n] sums of 1, x and x²."""
+    counts, powers = sums[:, :1], sums[:, 1:]
+    mean, square = (powers / counts.where(counts > 0, 1)).chunk(2, dim=1)
+    return mean, (square - mean.square()).clamp(min=0)
+
+
+def shrunk(sums: Tensor, total: Tensor) -> Tensor:
+    """Each domain's sums, as if it also had `PRIOR_ROWS` rows typical of the whole batch."""
+    return sums + PRIOR_ROWS * total / total[:, :1].clamp(min=1)
+
+
+class Norm(nn.Module):
+    """Normalises [B, width] by the moments of all workers' real rows."""
+
+    mean: Tensor
+    variance: Tensor
+    steps: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gamma = nn.Parameter(torch.ones(width))
+        self.beta = nn.Parameter(torch.zeros(width))
+        self.register_buffer("mean", torch.zeros(1, width))
+        self.register_buffer("variance", torch.ones(1, width))
+        self.register_buffer("steps", torch.zeros(1, 1))
+
+    def forward(self, x: Tensor, rows: Rows) -> Tensor:
+        moments = self.batch_moments(x, rows) if self.training else self.moving_moments()
+        return rows.affine(x, *normalisation(*moments, *self.gamma_and_beta())).to(rows.dtype)
+
+    def gamma_and_beta(self) -> tuple[Tensor, Tensor]:
+        return self.gamma, self.beta
+
+    def moving_moments(self) -> tuple[Tensor, Tensor]:
+        return self.mean, self.variance
+
+    def batch_moments(self, x: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        """This batch's mean and variance, which also enter the moving averages."""
+        sums, origin = self._global_sums(x, rows, groups=1)
+        return self._track(sums, origin)
+
+    def _global_sums(self, x: Tensor, rows: Rows, groups: int) -> tuple[Tensor, Tensor]:
+        # Measuring from the moving mean, which all workers share, keeps E[x²] − E[x]² accurate.
+        origin = self.mean.clone()
+        return rows.sum_over_workers(_PowerSums.apply(x, origin, rows, groups)), origin
+
+    def _track(self, total: Tensor, origin: Tensor) -> tuple[Tensor, Tensor]:
+        offset, variance = moments_of(total)
+        mean = origin + offset
+        weight = advance(self.steps, total[:, :1])
+        self.mean.lerp_(mean.detach(), weight)
+        self.variance.lerp_(variance.detach(), weight)
+        return mean, variance
+
+
+class PartitionedNorm(Norm):
+    """Shared moments, with each domain's own scale `γ γ_p` and bias `β + β_p`."""
+
+    PER_DOMAIN: tuple[str, ...] = ("domain_gamma", "domain_beta")
+
+    def __init__(self, width: int, domains: int) -> None:
+        super().__init__(width)
+        self.domain_gamma = nn.Parameter(torch.zeros(domains, width))  # γ_p − 1
+        self.domain_beta = nn.Parameter(torch.zeros(domains, width))
+
+    def gamma_and_beta(self) -> tuple[Tensor, Tensor]:
+        gamma = torch.addcmul(self.gamma, self.gamma, self.domain_gamma)
+        return gamma, self.beta + self.domain_beta
+
+
+class PartitionedMomentsNorm(PartitionedNorm):
+    """The paper's form, in which each domain also has its own moments."""
+
+    PER_DOMAIN = (*PartitionedNorm.PER_DOMAIN, "domain_mean", "domain_variance", "domain_steps")
+    domain_mean: Tensor  # E_p − E
+    domain_variance: Tensor  # (Var_p − Var) / (Var + ε)
+    domain_steps: Tensor
+
+    def __init__(self, width: int, domains: int) -> None:
+        super().__init__(width, domains)
+        self.register_buffer("domain_mean", torch.zeros(domains, width))
+        self.register_buffer("domain_variance", torch.zeros(domains, width))
+        self.register_buffer("domain_steps", torch.zeros(domains, 1))
+
+    def moving_moments(self) -> tuple[Tensor, Tensor]:
+        variance = torch.addcmul(self.variance, self.variance + EPSILON, self.domain_variance)
+        return self.mean + self.domain_mean, variance
+
+    def batch_moments(self, x: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
+        sums, origin = self._global_sums(x, rows, groups=rows.domains)
+        total = sums.sum(0, keepdim=True)
+        shared_mean, shared_variance = self._track(total, origin)
+        offset, variance = moments_of(shrunk(sums, total))
+        mean = origin + offset
+        with torch.no_grad():
+            weight = advance(self.domain_steps, sums[:, :1])
+            excess = (variance - shared_variance) / (shared_variance + EPSILON)
+            self.domain_mean.lerp_(mean - shared_mean, weight)
+            self.domain_variance.lerp_(excess, weight)
+        return mean, variance
+
+
+class _PowerSums(torch.autograd.Function):
+    """[groups, 1 + 2n]: the sums of 1, d and d² over real rows, where `d = x − origin`."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, origin: Tensor, rows: Rows, groups: int) -> Tensor:
+        ctx.rows = rows
+        ctx.save_for_backward(x, origin)
+        d = x - origin if x.dtype == origin.dtype else x.to(origin.dtype).sub_(origin)
+        d = rows.without_padding(d)
+        counts = rows.sum(rows.without_padding(d.new_ones(len(d), 1)), groups)
+        first = rows.sum(d, groups)
+        return torch.cat([counts, first, rows.sum(d.mul_(d), groups)], dim=1)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        x, origin = ctx.saved_tensors
+        first, second = grad[:, 1:].chunk(2, dim=1)
+        # Padding rows get a value here too, which `Tower.forward` discards.
+        return ctx.rows.affine(x, 2 * second, first - 2 * second * origin), None, None, None
