@@ -1,0 +1,134 @@
+"""Any table as the canonical table: where storage differences end, for training and prediction."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.errors import UserError
+from pipeline.logs.arrays import ColumnFault
+from pipeline.logs.columns import Columns, id_of, name_of, number_of
+from pipeline.logs.fields import Fields, no_such_column, one_chunk, values_of
+from pipeline.logs.keys import id_keys, id_names, list_keys
+from pipeline.logs.quantities import labels, numbers, weights
+from pipeline.logs.times import times
+from pipeline.logs.words import word_keys
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """How one canonical column is made from the column that the job names."""
+
+    source: str
+    target: pa.Field
+    convert: Callable[[pa.Array], pa.Array | np.ndarray]
+    optional: bool = True
+    """Whether a file may lack the source, which then counts as null."""
+
+
+@lru_cache(maxsize=64)
+def conversions(columns: Columns) -> tuple[Conversion, ...]:
+    bag = pa.large_list(pa.int64())
+    inputs: list[tuple[tuple[str, ...], Callable[[str], str], pa.DataType, Callable]] = [
+        (columns.ids, id_of, pa.int64(), id_keys),
+        (columns.lists, id_of, bag, list_keys),
+        (columns.texts, id_of, bag, word_keys),
+        (columns.numbers, number_of, pa.float64(), numbers),
+        (columns.names, name_of, pa.large_string(), id_names),
+    ]
+    roles: list[tuple[str | None, str, pa.DataType, Callable]] = [
+        (columns.label, "label", pa.int8(), labels),
+        (columns.weight, "weight", pa.float64(), weights),
+        (columns.time, "time", pa.int64(), partial(times, unit=columns.time_unit)),
+    ]
+    return tuple(
+        Conversion(source, pa.field(target(source), kind), convert)
+        for sources, target, kind, convert in inputs
+        for source in dict.fromkeys(sources)
+    ) + tuple(
+        Conversion(source, pa.field(target, kind), convert, optional=False)
+        for source, target, kind, convert in roles
+        if source is not None
+    )
+
+
+@lru_cache(maxsize=64)
+def canonical_schema(columns: Columns) -> pa.Schema:
+    return pa.schema(conversion.target for conversion in conversions(columns))
+
+
+def canonical(
+    table: pa.Table, columns: Columns, place: str = "the table", *, fill: bool = False
+) -> pa.Table:
+    """The table that `pipeline.logs.columns` describes. Errors name `place`.
+
+    With `fill`, a feature that the table lacks is null, and no error.
+    """
+    index_of = table.schema.get_field_index
+    fields = None
+    arrays = []
+    for conversion in conversions(columns):
+        name = conversion.source
+        try:
+            if (index := index_of(name)) >= 0:
+                values = one_chunk(table.column(index))
+            elif field := (fields := fields or Fields(table.schema)).find(name, place):
+                values = values_of(table, field)
+            elif fill and conversion.optional:
+                values = pa.nulls(len(table))
+            else:
+                raise no_such_column(place, name, (field.name for field in fields.all))
+            result = conversion.convert(values)
+        except ColumnFault as fault:
+            raise fault.at(place, name) from None
+        if isinstance(result, np.ndarray):
+            buffers = [None, pa.py_buffer(result)]  # half the cost of `pa.array`
+            result = pa.Array.from_buffers(conversion.target.type, len(result), buffers, 0)
+        arrays.append(result)
+    if not arrays:
+        return table.select([])
+    return pa.Table.from_arrays(arrays, schema=canonical_schema(columns))
+
+
+def as_table(data: Any) -> pa.Table:
+    """An Arrow table or batch, a pandas or polars frame, or a dict of columns, as a table."""
+    if isinstance(data, pa.Table):
+        return data
+    try:
+        if isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
+            names = dict.fromkeys(name for row in data for name in row)
+            data = {name: [row.get(name) for row in data] for name in names}
+        if isinstance(data, Mapping):
+            return pa.table({str(name): _as_array(name, data[name]) for name in data})
+        if type(data).__module__.partition(".")[0] == "pandas" and hasattr(data, "columns"):
+            if any(name is not None and name not in data for name in data.index.names):
+                data = data.reset_index()
+            arrays = [_as_array(name, column) for name, column in data.items()]
+            return pa.table(arrays, names=[str(name) for name in data.columns])
+        if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
+            return pa.table(data)
+    except (pa.ArrowException, TypeError) as error:
+        raise UserError(f"the table cannot be read: {error}.") from None
+    forms = "an Arrow table, a data frame, a dict of columns or a list of dicts"
+    raise UserError(f"a {type(data).__name__} is no table; give {forms}.")
+
+
+def _as_array(name: object, values: Any) -> pa.Array | pa.ChunkedArray:
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
+        raise UserError(f'the table: column "{name}" is a single value; put it in a list.')
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError) as error:
+        if not all(isinstance(value, str | int | float | np.number | None) for value in values):
+            raise UserError(f'the table: column "{name}" cannot be read: {error}.') from None
+    # Ids that mix numbers and text, or pass 64 bits: their digits mean the same.
+    return pa.array([_spelt(value) for value in values], pa.large_string())
+
+
+def _spelt(value: Any) -> str | None:
+    return None if value is None or value != value else str(value)

@@ -1,0 +1,101 @@
+"""Opens one parquet file, and explains why when it cannot be read."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.errors import UserError
+from pipeline.logs.listing import LogFile
+from pipeline.storage import patiently
+
+REQUESTS = 32
+SMALL_FILE_BYTES = 1 << 20
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CHANGED = "Wait until whatever writes the logs has finished, and give the same command again."
+_OTHER_FORMATS = {b"ORC": "ORC", b"Obj\x01": "Avro", b"ARROW1": "Arrow IPC", b"PARE": "encrypted"}
+
+
+def with_parquet(file: LogFile, action: Callable[[pq.ParquetFile], T]) -> T:
+    """Runs a repeatable action on the open file, through a short outage."""
+
+    def attempt() -> T:
+        with opened(file) as parquet:
+            return action(parquet)
+
+    return patiently(file, attempt)
+
+
+def concurrently(action: Callable[[T], R], items: Sequence[T], remote: bool) -> list[R]:
+    """Maps in order. Threads hide a store's latency; on a local disk they gain little."""
+    if len(items) < 2 or not remote:
+        return [action(item) for item in items]
+    with ThreadPoolExecutor(REQUESTS) as threads:
+        return list(threads.map(action, items))
+
+
+@contextmanager
+def opened(file: LogFile, streamed: bool = False) -> Iterator[pq.ParquetFile]:
+    """The file as it was listed. `streamed` holds a little of each column in memory, not all."""
+    location = file.location
+    try:
+        if location.is_local:
+            source = pa.OSFile(location.url)
+        elif file.size <= SMALL_FILE_BYTES:
+            source = pa.BufferReader(location.fs.cat_file(location.path))
+        else:
+            source = location.fs.open(location.path, "rb", cache_type="none")
+        with source:
+            _require_unchanged(file)
+            yield pq.ParquetFile(
+                source,
+                coerce_int96_timestamp_unit="us",
+                page_checksum_verification=True,
+                pre_buffer=not (location.is_local or streamed),
+                buffer_size=1 << 20 if streamed else 0,
+            )
+    except FileNotFoundError:
+        raise UserError(f"{file}: the file has gone since it was listed. {_CHANGED}") from None
+    except (pa.ArrowException, OSError) as error:
+        # Arrow reports damage as a bare OSError; a failing store or disk gives a number or a kind.
+        is_damage = isinstance(error, pa.ArrowException) or type(error) is OSError
+        if isinstance(error, MemoryError) or not is_damage or getattr(error, "errno", None):
+            if type(error).__name__ == "FileExpired":
+                _require_unchanged(file)
+            raise
+        _require_unchanged(file)
+        raise UserError(f"{file}: {_diagnosis(file, error)}") from None
+
+
+def _require_unchanged(file: LogFile) -> None:
+    location = file.location
+    if LogFile.of(location, {} if location.is_local else location.fs.info(location.path)) != file:
+        raise UserError(f"{file}: the file has changed since it was listed. {_CHANGED}")
+
+
+def _diagnosis(file: LogFile, error: Exception) -> str:
+    fs, path = file.location.fs, file.location.path
+    head = fs.cat_file(path, 0, min(file.size, 512)) if file.size else b""
+    if b"PAR1".startswith(head[:4]):
+        if file.size < 12 or fs.cat_file(path, file.size - 4, file.size) != b"PAR1":
+            return "the file is truncated, or still being written. Write it again, or remove it."
+        cause = str(error).splitlines()[0].rstrip(". ")[:120]
+        return f"the file is damaged ({cause}). Write it again, or remove it."
+    for magic, name in _OTHER_FORMATS.items():
+        if head.startswith(magic):
+            return f"this is an {name} file. Write it as plain parquet, or move it away."
+    form = "JSON" if head.lstrip().startswith(b"{") else "CSV"
+    if form == "JSON" or ".csv" in file.location.name.lower() or b"," in head.partition(b"\n")[0]:
+        module = form.lower()
+        return (
+            f"this is not parquet; it looks like {form}. Convert it:\n"
+            f'  python -c "import sys, pyarrow.{module} as f, pyarrow.parquet as p; '
+            f'p.write_table(f.read_{module}(sys.argv[1]), sys.argv[2])" IN.{module} OUT.parquet'
+        )
+    return "this is not a parquet file. Move it away, or give a glob such as logs/**/*.parquet."
