@@ -1,0 +1,1 @@
+"""Domain discovery. `discover.py` is the way in; `partition.py` is all that scoring needs."""

@@ -1,0 +1,275 @@
+"""A seeded, synthetic click log with planted domains.
+
+A click's logit sums what all rows share (the user, the ad, the position, the metadata's own
+effects) and the effects of `ad_category`, `user_segment`, `tags` and `position` in the row's
+domain. A new design is a function from the metadata to the true domain:
+
+    Design(lambda m: np.where(m.device == 0, m.price > 30, 2), domains=3)
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.logs.hashing import mix, uniform
+from pipeline.storage import Location
+
+FILE_ROWS = 131_072
+FIRST_DAY = date(2026, 1, 1)
+FEATURES = {
+    "categorical": [
+        *("user_id", "ad_id", "tags", "ad_category", "user_segment"),
+        *("site", "device", "country"),
+    ],
+    "numeric": ["position", "price"],
+}
+METADATA = ["site", "device", "country", "price"]
+
+DEVICES = ("phone", "desktop", "tablet")
+COUNTRIES = ("US", "IN", "BR", "DE", "GB", "JP", "FR", "MX", "CA", "ES")
+_CATEGORIES, _SEGMENTS, _TAGS, _POSITIONS = 24, 12, 40, 8
+_DAY_MICROSECONDS = 86_400_000_000
+
+
+class Metadata(NamedTuple):
+    """The rows' metadata. Sites, devices and countries are numbered from the commonest."""
+
+    site: np.ndarray
+    device: np.ndarray
+    country: np.ndarray
+    price: np.ndarray  # log-normal, with a median of 20
+
+
+def _one_domain(m: Metadata) -> np.ndarray:
+    return np.zeros(len(m.site), int)
+
+
+def _site_groups_by_price(m: Metadata) -> np.ndarray:
+    return m.site % 3 * 2 + (m.price > 21)
+
+
+def _price_bands(m: Metadata) -> np.ndarray:
+    return np.searchsorted([9.3, 41.7], m.price)
+
+
+def _site_xor_price(m: Metadata) -> np.ndarray:
+    return (m.site % 2) ^ (m.price > 20)
+
+
+def _site_groups(m: Metadata) -> np.ndarray:
+    return m.site % 3
+
+
+def _unequal(m: Metadata) -> np.ndarray:
+    return np.select([m.country == 9, m.device == 2, m.price > 45], [3, 2, 1], 0)
+
+
+@dataclass(frozen=True)
+class Design:
+    """What is planted in a log."""
+
+    domain_of: Callable[[Metadata], np.ndarray] = _one_domain
+    domains: int = 1
+    strength: float = 0.45  # the spread of a domain's own effects, in logits
+    rate_shift: float = 0.15  # the spread of the metadata's effects on the click rate alone
+    click_rate: float = 0.04
+    users: int = 50_000
+    ads: int = 5_000
+    sites: int = 24
+    site_skew: float = 0.3  # a site's share falls as its rank to this power
+    drift: float = 0.0  # how far the effects turn in a day, in radians
+    new_ids: float = 0.0  # the share of users and ads replaced each day
+    seed: int = 0
+
+
+DESIGNS = {
+    "demo": Design(_site_groups_by_price, 6),
+    "thresholds": Design(_price_bands, 3),
+    "interaction": Design(_site_xor_price, 2, site_skew=0),
+    "many_values": Design(_site_groups, 3, sites=10_000, site_skew=1.3),
+    "unequal": Design(_unequal, 4),
+    "rare_clicks": Design(_site_groups_by_price, 6, click_rate=0.01),
+    "plain": Design(rate_shift=0),
+    "rate_shift": Design(rate_shift=0.5),
+}
+
+
+def generate(design: Design, rows: int, day: int = 0, part: int = 0) -> pa.Table:
+    """Rows spread over the day `FIRST_DAY + day`, sorted by time. Each part is a new draw."""
+    return _generate(design, rows, day, part, FIRST_DAY + timedelta(day), (0, 1))
+
+
+def write_log(
+    folder: Location,
+    rows: int,
+    design: Design = DESIGNS["demo"],
+    days: int = 10,
+    first_day: date = FIRST_DAY,
+) -> None:
+    """Writes `rows` rows in all, as `date=YYYY-MM-DD/part-N.parquet`, one file at a time."""
+    for day, day_rows in enumerate(_shares(rows, days)):
+        when, parts = first_day + timedelta(day), _file_count(day_rows)
+        tables = (
+            _generate(design, size, day, part, when, (part / parts, (part + 1) / parts))
+            for part, size in enumerate(_shares(day_rows, parts))
+        )
+        _write_parts(folder, tables, when)
+
+
+def write_day(folder: Location, table: pa.Table, day_date: date) -> None:
+    """Writes a table as one day of a log, in place of that day's earlier parts."""
+    starts = range(0, _file_count(len(table)) * FILE_ROWS, FILE_ROWS)
+    _write_parts(folder, (table.slice(start, FILE_ROWS) for start in starts), day_date)
+
+
+def _file_count(rows: int) -> int:
+    return max(1, -(-rows // FILE_ROWS))
+
+
+def _shares(total: int, parts: int) -> list[int]:
+    return [total // parts + (part < total % parts) for part in range(parts)]
+
+
+def _write_parts(folder: Location, tables: Iterable[pa.Table], when: date) -> None:
+    day = folder / f"date={when.isoformat()}"
+    for earlier in day.children():
+        if earlier.name == "_SUCCESS" or earlier.name.startswith("part-"):
+            earlier.remove()
+    for part, table in enumerate(tables):
+        sink = pa.BufferOutputStream()
+        pq.write_table(
+            table.replace_schema_metadata({"synthetic": "generated by mdctr; not real traffic"}),
+            sink,
+            use_dictionary=[field.name for field in table.schema if field.type == pa.string()],
+            write_statistics=[name for name in table.column_names if name == "shown_at"],
+        )
+        (day / f"part-{part}.parquet").write_bytes(memoryview(sink.getvalue()))
+    (day / "_SUCCESS").write_bytes(b"")
+
+
+class _Draw(NamedTuple):
+    metadata: Metadata
+    domain: np.ndarray
+    user: np.ndarray
+    ad: np.ndarray
+    category: np.ndarray
+    segment: np.ndarray
+    position: np.ndarray
+    tags: np.ndarray
+    tag_offsets: np.ndarray
+
+
+def _generate(
+    design: Design, rows: int, day: int, part: int, when: date, span: tuple[float, float]
+) -> pa.Table:
+    rng = np.random.default_rng([design.seed, 1, day, part])
+    draw = _draw(design, rows, day, rng)
+    odds = np.exp(_logits(design, draw, day) + _intercept(design))
+    gaps = rng.standard_exponential(rows + 1).cumsum()
+    of_day = span[0] + (span[1] - span[0]) * gaps[:-1] / gaps[-1]
+    shown_at = np.datetime64(when, "us") + (of_day * _DAY_MICROSECONDS).astype("timedelta64[us]")
+    return pa.table(
+        {
+            "click": (rng.random(rows) < odds / (1 + odds)).astype(np.int8),
+            "shown_at": shown_at,
+            "user_id": draw.user,
+            "ad_id": draw.ad,
+            "tags": pa.ListArray.from_arrays(
+                draw.tag_offsets, _names("tag", _TAGS).take(draw.tags)
+            ),
+            "ad_category": _names("category", _CATEGORIES).take(draw.category),
+            "user_segment": _names("segment", _SEGMENTS).take(draw.segment),
+            "position": (draw.position + 1).astype(np.int32),
+            "price": draw.metadata.price,
+            "site": _names("s", design.sites).take(draw.metadata.site),
+            "device": pa.array(DEVICES).take(draw.metadata.device),
+            "country": pa.array(COUNTRIES).take(draw.metadata.country),
+            "true_domain": draw.domain.astype(np.int32),
+        }
+    )
+
+
+def _draw(design: Design, rows: int, day: int, rng: np.random.Generator) -> _Draw:
+    def ranks(count: int, skew: float, size: int = rows) -> np.ndarray:
+        lots = _lots(count, skew)
+        return lots.take(rng.integers(len(lots), size=size, dtype=np.int32))
+
+    def ids(count: int, salt: int) -> np.ndarray:
+        rank = (10 * np.expm1(rng.random(rows) * np.log1p(count / 10))).astype(np.int64)
+        if design.new_ids:
+            rank += count * (design.new_ids * day + uniform(rank, salt)).astype(np.int64)
+        return rank
+
+    metadata = Metadata(
+        site=ranks(design.sites, design.site_skew),
+        device=ranks(len(DEVICES), 1.5),
+        country=ranks(len(COUNTRIES), 1.0),
+        price=np.round(20 * np.exp(0.8 * rng.standard_normal(rows)), 2),
+    )
+    tag_offsets = np.append(0, rng.integers(4, size=rows).cumsum()).astype(np.int32)
+    return _Draw(
+        metadata,
+        np.asarray(design.domain_of(metadata), np.intp),
+        user=ids(design.users, 1),
+        ad=ids(design.ads, 2),
+        category=ranks(_CATEGORIES, 0.5),
+        segment=ranks(_SEGMENTS, 0.5),
+        position=ranks(_POSITIONS, 0.7),
+        tags=ranks(_TAGS, 0.7, tag_offsets[-1]),
+        tag_offsets=tag_offsets,
+    )
+
+
+def _logits(design: Design, draw: _Draw, day: int) -> np.ndarray:
+    rng = np.random.default_rng([design.seed, 0])
+    turn = np.array([np.cos(design.drift * day), np.sin(design.drift * day)])
+
+    def effects(*shape: int) -> np.ndarray:
+        return rng.standard_normal((*shape, 2)) @ turn
+
+    def by_domain(levels: int, shared: float, own: float) -> np.ndarray:
+        return shared * effects(levels) + own * design.strength * effects(design.domains, levels)
+
+    def of_id(ids: np.ndarray) -> np.ndarray:
+        return effects(1 << 16).take((mix(ids) >> np.uint64(48)).astype(np.intp))
+
+    m, domain = draw.metadata, draw.domain
+    logits = 0.4 * of_id(draw.user) + 0.5 * of_id(draw.ad)
+    logits += by_domain(_CATEGORIES, 0.3, 1)[domain, draw.category]
+    logits += by_domain(_SEGMENTS, 0.3, 1)[domain, draw.segment]
+    logits += (by_domain(1, 0, 0.15)[:, 0] - 0.12)[domain] * (draw.position - 2.5)
+    tag_rows = np.repeat(np.arange(len(domain)), np.diff(draw.tag_offsets))
+    of_tags = by_domain(_TAGS, 0.2, 0.6)[domain[tag_rows], draw.tags]
+    logits += np.bincount(tag_rows, of_tags, len(domain))
+    shifts = effects(design.sites)[m.site] + effects(len(DEVICES))[m.device]
+    shifts += effects(len(COUNTRIES))[m.country] - np.log((m.price + 1) / 21)
+    return logits + design.rate_shift * shifts
+
+
+@lru_cache(maxsize=64)
+def _intercept(design: Design) -> float:
+    """The constant that gives the design its click rate on the first day."""
+    logits = _logits(design, _draw(design, 50_000, 0, np.random.default_rng([design.seed, 2])), 0)
+    intercept = 0.0
+    for _ in range(30):
+        intercept += np.log(design.click_rate / np.mean(1 / (1 + np.exp(-logits - intercept))))
+    return intercept
+
+
+@lru_cache(maxsize=16)
+def _lots(count: int, skew: float) -> np.ndarray:
+    """Each rank repeated in proportion to its share, so that a draw is one look-up."""
+    shares = np.arange(1, count + 1) ** -float(skew)
+    repeats = np.ceil(shares / shares.sum() * max(4096, 200 * count)).astype(int)
+    return np.repeat(np.arange(count, dtype=np.int32), repeats)
+
+
+@lru_cache(maxsize=16)
+def _names(prefix: str, count: int) -> pa.Array:
+    return pa.array([f"{prefix}{number:02}" for number in range(count)])
