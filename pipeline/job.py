@@ -33,6 +33,12 @@ def _without_credentials(location: str) -> str:
     return location
 
 
+def _refuse_repeats(names: tuple[str, ...]) -> None:
+    for name, count in Counter(name.casefold() for name in names).items():
+        if count > 1:
+            raise ValueError(f'"{name}" is listed {count} times; keep one')
+
+
 Listed = BeforeValidator(_listed)
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[tuple[Name, ...], Listed]
@@ -262,9 +268,3 @@ class Job(Section):
             if name in (*self.domains.metadata, self.domains.column):
                 raise ValueError(f'"{name}" is free text and cannot define domains; remove it')
         return self
-
-
-def _refuse_repeats(names: tuple[str, ...]) -> None:
-    for name, count in Counter(name.casefold() for name in names).items():
-        if count > 1:
-            raise ValueError(f'"{name}" is listed {count} times; keep one')
