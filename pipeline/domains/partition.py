@@ -35,12 +35,12 @@ class Tree:
         starts = np.cumsum([0, *map(len, self.children)])
         return np.array(self.reads), starts, np.concatenate(self.children)
 
-    def cells(self, levels: np.ndarray, start: int = 0) -> np.ndarray:
-        """The cell that each row reaches from the child `start`. levels: [axes, rows]."""
-        if start < 0 or not self.reads:
-            return np.full(levels.shape[1], max(~start, 0))
+    def cells(self, levels: np.ndarray) -> np.ndarray:
+        """The cell that each row reaches. levels: [axes, rows]."""
+        if not self.reads:
+            return np.zeros(levels.shape[1], np.intp)
         reads, starts, children = self._flat
-        at = self.children[start].take(levels[reads[start]])
+        at = self.children[0].take(levels[reads[0]])
         moving = (at >= 0).nonzero()[0]
         while len(moving):
             nodes = at[moving]
@@ -122,6 +122,13 @@ class Partition:
         return cls("none", 1, (), Tree(), np.arange(1))
 
     @classmethod
+    def by_value(cls, axis: Axis, rest: int) -> Self:
+        """A domain for each of the axis's keys. Other keys go to `rest`, which may be one more."""
+        domains = np.append(np.arange(len(axis.points)), rest)
+        tree = Tree((0,), (~np.arange(axis.size),))
+        return cls("column", int(domains.max()) + 1, (axis,), tree, domains)
+
+    @classmethod
     def random(cls, count: int, inputs: Columns, seed: int) -> Self:
         read = Columns(inputs.ids, inputs.lists, inputs.texts, inputs.numbers)
         return cls("random", count, (), Buckets(read, seed), np.arange(count))
@@ -149,6 +156,11 @@ class Partition:
     def assign(self, rows: pa.Table) -> np.ndarray:
         """The domain of each row of a canonical table, as int32."""
         return self.domains.astype(np.int32).take(self.cells(rows))
+
+    def assign_levels(self, levels: np.ndarray) -> np.ndarray:
+        """The same for rows already placed on `axes`. levels: [axes, rows]."""
+        assert not isinstance(self.rule, Buckets)
+        return self.domains.take(self.rule.cells(levels))
 
     def relabel(self, mapping: Sequence[int], count: int) -> Self:
         """Domain `i` becomes `mapping[i]`. Ids below `count` that nothing maps to stay empty."""

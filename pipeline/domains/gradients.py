@@ -1,0 +1,152 @@
+"""The transfer metric's first step: the directions in which gradients vary with the metadata.
+
+Two groups of rows with mean gradients g₁ and g₂ lose (g₁ − g₂)ᵀ H⁻¹ (g₁ − g₂) / 2, to second
+order, by using each other's models. So distances between whitened gradients are transfer losses.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from pipeline.domains.evidence import FOLDS, Evidence, Rows
+
+MOST_DIRECTIONS = 12
+PAIRED_COLUMNS = 8
+SIGNIFICANT = 3.0  # standard deviations
+_CURVATURE_RIDGE = 0.003
+
+
+@dataclass(frozen=True)
+class Term:
+    """One axis, or a pair of them, in coarse groups. Every row is in one cell of each term."""
+
+    places: tuple[int, ...]
+    groups: tuple[np.ndarray, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(int(groups.max()) + 1 for groups in self.groups)
+
+    def cells(self, levels: np.ndarray) -> np.ndarray:
+        coarse = [g.take(levels[place]) for place, g in zip(self.places, self.groups, strict=True)]
+        return np.ravel_multi_index(coarse, self.shape)
+
+
+@dataclass(frozen=True)
+class Directions:
+    """A projection of whitened gradients, and how strongly each axis called for it."""
+
+    mean: np.ndarray  # [tokens]
+    basis: np.ndarray  # [tokens, directions]
+    strengths: np.ndarray  # [axes], in standard deviations
+
+    @property
+    def significant(self) -> bool:
+        return bool(self.strengths.max() > SIGNIFICANT)
+
+    def moments(self, rows: Rows) -> np.ndarray:
+        """Each row's projected gradient, and last its information: [rows, directions + 1]."""
+        centred = rows.x @ self.basis - self.mean @ self.basis
+        return np.column_stack([centred * rows.residuals[:, None], rows.information])
+
+
+def gradient_sums(terms: Sequence[Term], rows: Rows) -> list[np.ndarray]:
+    """For each term, Σ r x, then Σ r and Σ p(1 − p): [folds, halves, *cells, tokens + 2]."""
+    residuals, information = rows.residuals, rows.information
+    parts = rows.folds.astype(np.intp) * 2 + rows.halves
+    lengths, width = np.diff(rows.x.indptr), rows.x.shape[1] + 2
+    of_entries = np.repeat(residuals, lengths)
+    sums = []
+    for term in terms:
+        size = int(np.prod(term.shape))
+        cells, count = parts * size + term.cells(rows.levels), FOLDS * 2 * size
+        entries = np.repeat(cells * width, lengths) + rows.x.indices
+        total = np.bincount(entries, of_entries, count * width).astype(float).reshape(count, width)
+        total[:, -2] = np.bincount(cells, residuals, count)
+        total[:, -1] = np.bincount(cells, information, count)
+        sums.append(total.reshape(FOLDS, 2, *term.shape, width))
+    return sums
+
+
+def whitening(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The tokens' mean under p(1 − p), and T with Tᵀ H T ≈ I for the curvature H about it.
+
+    Centring takes out the intercept, so that a difference in click rate alone is no distance.
+    """
+    weights = rows.information + 1e-9
+    weights /= weights.sum()
+    mean = rows.x.T @ weights
+    scaled = rows.x.toarray() * np.sqrt(weights, dtype=np.float32)[:, None]
+    values, vectors = np.linalg.eigh(scaled.T @ scaled - np.outer(mean, mean))
+    return mean, vectors / np.sqrt(np.abs(values) + _CURVATURE_RIDGE)
+
+
+def contrasts(gradients: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """Cells' gradient sums beyond what simpler terms explain, scaled to noise of unit variance.
+
+    gradients: [*cells, tokens] and information: [*cells, 1] give [cells, tokens].
+    """
+    for _ in range(3):
+        for along in range(gradients.ndim - 1):
+            share = information / (information.sum(along, keepdims=True) + 1e-9)
+            gradients = gradients - share * gradients.sum(along, keepdims=True)
+    return (gradients / np.sqrt(information + 10)).reshape(information.size, -1)
+
+
+def agreement(first: np.ndarray, second: np.ndarray) -> float:
+    """The halves' inner product, in standard deviations of its null under random signs."""
+    products = first * second
+    return float(products.sum() / np.sqrt((products**2).sum() + 1e-9))
+
+
+def transfer_directions(halves: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """The eigenvectors of sym(G₁ᵀ G₂) that stand above noise, which cancels between the halves."""
+    cross = sum(first.T @ second for first, second in halves)
+    values, vectors = np.linalg.eigh(cross + np.transpose(cross))
+    above_noise = np.count_nonzero(values > -1.25 * values[0])
+    return vectors[:, ::-1][:, : np.clip(above_noise, 1, MOST_DIRECTIONS)]
+
+
+class Gradients:
+    """Gradient sums by fold, from one pass over the blocks."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._axes = len(evidence.axes)
+        self._terms = _terms(evidence)
+        work = partial(gradient_sums, self._terms)
+        by_block = evidence.over_blocks(work, evidence.rows.blocks())
+        self._mean, self._whiten = whitening(evidence.rows[:20_000])
+        self._sums = []
+        for parts in zip(*by_block, strict=True):
+            total = np.sum(parts, axis=0)
+            centred = total[..., :-2] - total[..., -2:-1] * self._mean
+            self._sums.append((np.tensordot(centred, self._whiten, 1), total[..., -1:]))
+
+    def directions(self, held_out: int | None) -> Directions:
+        """The directions that the rows outside one fold show, or that all rows show."""
+        used = np.arange(FOLDS) != held_out
+        halves, scores = [], []
+        strengths = np.zeros(self._axes)
+        for term, (gradients, information) in zip(self._terms, self._sums, strict=True):
+            first, second = map(contrasts, gradients[used].sum(0), information[used].sum(0))
+            halves.append((first, second))
+            scores.append(agreement(first, second))
+            np.maximum.at(strengths, list(term.places), scores[-1])
+        # The best term always stays, so that a partition can be had when one is insisted on.
+        bar = min(SIGNIFICANT, max(scores))
+        kept = [pair for pair, score in zip(halves, scores, strict=True) if score >= bar]
+        return Directions(self._mean, self._whiten @ transfer_directions(kept), strengths)
+
+
+def _terms(evidence: Evidence) -> list[Term]:
+    def term(places: tuple[int, ...], bins: int, values: int) -> Term:
+        sizes = [bins if evidence.axes[place].continuous else values for place in places]
+        return Term(places, tuple(map(evidence.coarse, places, sizes)))
+
+    count = len(evidence.axes)
+    singles = [term((place,), 12, min(64, 1024 // count)) for place in range(count)]
+    pairs = combinations(range(min(count, PAIRED_COLUMNS)), 2)
+    return singles + [term(pair, 3, 12 if count <= 5 else 6) for pair in pairs]

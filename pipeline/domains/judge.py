@@ -1,0 +1,93 @@
+"""What a partition is worth: the held-out loss that each domain's own weights save."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from pipeline.domains.evidence import FOLDS, STRIPES, Rows
+from pipeline.domains.logistic import fit_logistic, log_loss, sigmoid
+
+JUDGED_ROWS = 120_000
+JUDGED_ENTRIES = 1_200_000
+DOMAIN_RIDGE = 15.0
+DOMAIN_COST = 0.0003  # the share of the log loss that each further domain has to save
+SIGNIFICANT = 3.0  # standard errors
+
+
+@dataclass(frozen=True)
+class Score:
+    """The share of the pooled model's log loss that is saved, by stripe of the log."""
+
+    by_stripe: np.ndarray
+    extra_domains: int = 0
+
+    @property
+    def gain(self) -> float:
+        return float(self.by_stripe.sum())
+
+    @property
+    def error(self) -> float:
+        """The standard error between stripes, which allows for rows that share events."""
+        return float(self.by_stripe.std(ddof=1) * np.sqrt(STRIPES))
+
+    @property
+    def net(self) -> float:
+        return self.gain - DOMAIN_COST * self.extra_domains
+
+    def __sub__(self, other: "Score") -> "Score":
+        return Score(self.by_stripe - other.by_stripe, self.extra_domains - other.extra_domains)
+
+    @property
+    def is_real(self) -> bool:
+        """Whether the gain is beyond noise, pays for its domains, and is worth having."""
+        return min(self.net, self.gain) > max(SIGNIFICANT * self.error, DOMAIN_COST)
+
+
+NO_GAIN = Score(np.zeros(STRIPES))
+
+
+class Judge:
+    """Cross-validates a model with a set of weights for each domain on top of the pooled model."""
+
+    def __init__(self, rows: Rows) -> None:
+        affordable = int(JUDGED_ENTRIES * len(rows) / max(rows.x.nnz, 1))
+        self.rows = rows = rows[: min(JUDGED_ROWS, max(affordable, 20_000))]
+        self.training = [rows[(rows.folds != fold).nonzero()[0]] for fold in range(FOLDS)]
+        self._held_out = [rows[(rows.folds == fold).nonzero()[0]] for fold in range(FOLDS)]
+        self._loss = float(log_loss(rows.logits, rows.labels).sum()) + 1e-9
+        self._one_domain = self._saved([np.zeros(len(rows), int)] * FOLDS)
+
+    def score(self, domains: Sequence[np.ndarray], count: int) -> Score:
+        """`domains[f]` labels `self.rows` by a partition that was fitted without fold f."""
+        return Score((self._saved(domains) - self._one_domain) / self._loss, count - 1)
+
+    def _saved(self, domains_by_fold: Sequence[np.ndarray]) -> np.ndarray:
+        saved = np.zeros(STRIPES)
+        for fold, domains in enumerate(domains_by_fold):
+            train, test, count = self.training[fold], self._held_out[fold], domains.max() + 1
+            held = self.rows.folds == fold
+            of_train, of_test = domains[~held], domains[held]
+            # Both sides of the comparison get these, so a domain's click rate earns it nothing.
+            rates = _intercepts(train, of_train, count)
+            x, offsets = _by_domain(train.x, of_train, count), train.logits + rates[of_train]
+            weights = fit_logistic(x, train.labels, offsets, DOMAIN_RIDGE, steps=5)
+            before = test.logits + rates[of_test]
+            after = before + _by_domain(test.x, of_test, count) @ weights
+            change = log_loss(before, test.labels) - log_loss(after, test.labels)
+            saved += np.bincount(test.stripes, change, STRIPES)
+        return saved
+
+
+def _intercepts(rows: Rows, domains: np.ndarray, count: int) -> np.ndarray:
+    p = sigmoid(rows.logits)
+    curvature = np.bincount(domains, p * (1 - p), count) + DOMAIN_RIDGE
+    return (np.bincount(domains, rows.labels - p, count) / curvature).astype(np.float32)
+
+
+def _by_domain(x: sparse.csr_array, domains: np.ndarray, count: int) -> sparse.csr_array:
+    """Each row's tokens, moved to its domain's own columns."""
+    width = x.shape[1]
+    columns = x.indices + np.repeat(domains.astype(np.int32) * width, np.diff(x.indptr))
+    return sparse.csr_array((x.data, columns, x.indptr), shape=(x.shape[0], count * width))

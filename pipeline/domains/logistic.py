@@ -1,0 +1,37 @@
+"""The fast model: ridge logistic regression on a sparse matrix of zeros and ones."""
+
+import numpy as np
+from scipy import optimize, sparse
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(logits / 2)
+
+
+def log_loss(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return np.maximum(logits, 0) - logits * labels + np.log1p(np.exp(-np.abs(logits)))
+
+
+def fit_logistic(
+    x: sparse.csr_array, labels: np.ndarray, offsets: np.ndarray, ridge: float, steps: int
+) -> np.ndarray:
+    """The weights w that minimise log_loss(offsets + x w) + ridge |w|² / 2, after a few steps."""
+    transposed = x.T
+    start = sigmoid(offsets)
+    # Scaling by the curvature lets rare and frequent tokens converge in the same few steps.
+    scale = (transposed @ (start * (1 - start)) + ridge).astype(np.float64) ** -0.5
+
+    def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = (scaled * scale).astype(np.float32)
+        logits = offsets + x @ weights
+        loss = log_loss(logits, labels).sum(dtype=np.float64) + ridge / 2 * (weights @ weights)
+        return loss, (transposed @ (sigmoid(logits) - labels) + ridge * weights) * scale
+
+    found = optimize.minimize(
+        objective,
+        np.zeros(x.shape[1]),
+        jac=True,
+        method="L-BFGS-B",
+        options={"maxiter": steps, "maxls": 5, "maxcor": 5, "ftol": 1e-6},
+    )
+    return (found.x * scale).astype(np.float32)
