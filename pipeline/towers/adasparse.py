@@ -26,7 +26,7 @@ class Pruning:
 
     beta: float
     epsilon: float
-    """Units whose `β σ` is no larger are pruned. At zero none is, and α stays out of the formula."""
+    """Units whose `β σ` is no larger are pruned. At zero none is, and α is not used."""
     binary: bool = False
 
     def mask(self, sigmoid: Tensor) -> tuple[Tensor, Tensor]:
@@ -113,20 +113,24 @@ class AdaSparse(Tower):
             if self.training:
                 pruned.append(1 - kept.to(self.alpha.dtype) / h.shape[1])
         if self.training and self.pruning.epsilon:
-            self._penalty = sparsity_penalty(self._ratios(pruned, rows), self.band, self.strength)
+            self._penalty = self._regularise(pruned, rows)
         return self.output(h)
 
-    def _ratios(self, pruned: list[Tensor], rows: Rows) -> Tensor:
-        """[L]: each layer's sparsity over the global batch, from each row's pruned shares."""
+    def _regularise(self, pruned: list[Tensor], rows: Rows) -> Tensor:
+        """Records the global batch's sparsity, from L shares of shape [B]; returns its penalty."""
         columns = rows.without_padding(torch.stack([torch.ones_like(pruned[0]), *pruned], dim=1))
         sums = rows.sum_over_workers(rows.sum(columns, self.domains))
         counts, shares = sums[:, :1].detach(), sums[:, 1:]
         weight = advance(self.domain_steps, counts)
         self.domain_sparsity.lerp_(shares.detach() / counts.clamp(min=1), weight)
-        return shares.sum(0) / counts.sum().clamp(min=1)
+        total = counts.sum()
+        ratios = shares.sum(0) / total.clamp(min=1)
+        return sparsity_penalty(ratios, self.band, self.strength * (total > 0))
 
     def penalty(self) -> Tensor:
-        return super().penalty() if self._penalty is None else self._penalty
+        if self._penalty is None:
+            return super().penalty()
+        return self._penalty if self.training else self._penalty.detach()
 
     def set_progress(self, fraction: float) -> None:
         if self.training:

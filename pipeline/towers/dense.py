@@ -38,4 +38,4 @@ class Logit(nn.Module):
         self.bias = nn.Parameter(torch.zeros(1))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.addmv(self.bias, x.to(self.weight.dtype), self.weight.squeeze(1))
+        return x.to(self.weight.dtype) @ self.weight.squeeze(1) + self.bias

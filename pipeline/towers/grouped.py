@@ -53,8 +53,8 @@ class Blocks:
         slot = torch.empty_like(number).scatter_(0, rows.order, sorted_slot)
         source = number.new_zeros(self.size).scatter_(0, slot, number)  # filler repeats row 0
         self.moved = source, slot
-        domain = torch.repeat_interleave(self.lengths, output_size=self.size)
-        self.rows = replace(rows, domain=domain, real=None)
+        owner = torch.repeat_interleave(self.lengths, output_size=self.size)
+        self.rows = replace(rows, domain=owner, real=None)
 
     def arrange(self, x: Tensor) -> Tensor:
         """[B, n] in the batch's order to [size, n] in blocks."""
@@ -83,8 +83,6 @@ class Blocks:
 def _grouped_product(x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
     """All blocks in one call, which wants 16-byte strides and rows beyond the last block."""
     _, inputs, outputs = weights.shape
-    if x.dtype == torch.float64:
-        raise ValueError("full-rank STAR runs in float64 on the CPU only; use float32")
     if inputs % TILE or outputs % TILE:
         weights = F.pad(weights, (0, -outputs % TILE, 0, -inputs % TILE))
     padded = F.pad(x, (0, -inputs % TILE, 0, TILE))

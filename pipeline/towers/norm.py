@@ -42,6 +42,7 @@ class Norm(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
+        self.groups = 1  # how many sets of moments there are
         self.gamma = nn.Parameter(torch.ones(width))
         self.beta = nn.Parameter(torch.zeros(width))
         self.register_buffer("mean", torch.zeros(1, width))
@@ -49,7 +50,13 @@ class Norm(nn.Module):
         self.register_buffer("steps", torch.zeros(1, 1))
 
     def forward(self, x: Tensor, rows: Rows) -> Tensor:
-        moments = self.batch_moments(x, rows) if self.training else self.moving_moments()
+        if self.training:
+            # Measuring from the moving mean, which all workers share, keeps a large mean from
+            # swamping either bfloat16 or E[x²] − E[x]².
+            x, sums = _Centre.apply(x, self.mean, rows, self.groups)
+            moments = self.batch_moments(rows.sum_over_workers(sums))
+        else:
+            x, moments = x.to(self.mean.dtype), self.moving_moments()
         return rows.affine(x, *normalisation(*moments, *self.gamma_and_beta())).to(rows.dtype)
 
     def gamma_and_beta(self) -> tuple[Tensor, Tensor]:
@@ -58,21 +65,11 @@ class Norm(nn.Module):
     def moving_moments(self) -> tuple[Tensor, Tensor]:
         return self.mean, self.variance
 
-    def batch_moments(self, x: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
-        """This batch's mean and variance, which also enter the moving averages."""
-        sums, origin = self._global_sums(x, rows, groups=1)
-        return self._track(sums, origin)
-
-    def _global_sums(self, x: Tensor, rows: Rows, groups: int) -> tuple[Tensor, Tensor]:
-        # Measuring from the moving mean, which all workers share, keeps E[x²] − E[x]² accurate.
-        origin = self.mean.clone()
-        return rows.sum_over_workers(_PowerSums.apply(x, origin, rows, groups)), origin
-
-    def _track(self, total: Tensor, origin: Tensor) -> tuple[Tensor, Tensor]:
-        offset, variance = moments_of(total)
-        mean = origin + offset
-        weight = advance(self.steps, total[:, :1])
-        self.mean.lerp_(mean.detach(), weight)
+    def batch_moments(self, sums: Tensor) -> tuple[Tensor, Tensor]:
+        """The moments of the centred batch, which also enter the moving averages."""
+        mean, variance = moments_of(sums)
+        weight = advance(self.steps, sums[:, :1])
+        self.mean.addcmul_(mean.detach(), weight)
         self.variance.lerp_(variance.detach(), weight)
         return mean, variance
 
@@ -102,6 +99,7 @@ class PartitionedMomentsNorm(PartitionedNorm):
 
     def __init__(self, width: int, domains: int) -> None:
         super().__init__(width, domains)
+        self.groups = domains
         self.register_buffer("domain_mean", torch.zeros(domains, width))
         self.register_buffer("domain_variance", torch.zeros(domains, width))
         self.register_buffer("domain_steps", torch.zeros(domains, 1))
@@ -110,12 +108,10 @@ class PartitionedMomentsNorm(PartitionedNorm):
         variance = torch.addcmul(self.variance, self.variance + EPSILON, self.domain_variance)
         return self.mean + self.domain_mean, variance
 
-    def batch_moments(self, x: Tensor, rows: Rows) -> tuple[Tensor, Tensor]:
-        sums, origin = self._global_sums(x, rows, groups=rows.domains)
+    def batch_moments(self, sums: Tensor) -> tuple[Tensor, Tensor]:
         total = sums.sum(0, keepdim=True)
-        shared_mean, shared_variance = self._track(total, origin)
-        offset, variance = moments_of(shrunk(sums, total))
-        mean = origin + offset
+        shared_mean, shared_variance = super().batch_moments(total)
+        mean, variance = moments_of(shrunk(sums, total))
         with torch.no_grad():
             weight = advance(self.domain_steps, sums[:, :1])
             excess = (variance - shared_variance) / (shared_variance + EPSILON)
@@ -124,23 +120,27 @@ class PartitionedMomentsNorm(PartitionedNorm):
         return mean, variance
 
 
-class _PowerSums(torch.autograd.Function):
-    """[groups, 1 + 2n]: the sums of 1, d and d² over real rows, where `d = x − origin`."""
+class _Centre(torch.autograd.Function):
+    """`d = x − origin` in the layers' precision, and [groups, 1 + 2n] sums of 1, d and d²."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, origin: Tensor, rows: Rows, groups: int) -> Tensor:
-        ctx.rows = rows
-        ctx.save_for_backward(x, origin)
+    def forward(
+        ctx: Any, x: Tensor, origin: Tensor, rows: Rows, groups: int
+    ) -> tuple[Tensor, Tensor]:
         d = x - origin if x.dtype == origin.dtype else x.to(origin.dtype).sub_(origin)
         d = rows.without_padding(d)
+        centred = d.to(rows.dtype)
         counts = rows.sum(rows.without_padding(d.new_ones(len(d), 1)), groups)
         first = rows.sum(d, groups)
-        return torch.cat([counts, first, rows.sum(d.mul_(d), groups)], dim=1)
+        second = rows.sum(d * d if centred is d else d.mul_(d), groups)
+        ctx.rows = rows
+        ctx.save_for_backward(centred)
+        return centred, torch.cat([counts, first, second], dim=1)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        x, origin = ctx.saved_tensors
-        first, second = grad[:, 1:].chunk(2, dim=1)
+    def backward(ctx: Any, grad: Tensor, grad_sums: Tensor) -> tuple[Tensor, None, None, None]:
+        (centred,) = ctx.saved_tensors
+        first, second = grad_sums[:, 1:].chunk(2, dim=1)
         # Padding rows get a value here too, which `Tower.forward` discards.
-        return ctx.rows.affine(x, 2 * second, first - 2 * second * origin), None, None, None
+        return ctx.rows.affine(centred, 2 * second, first).add_(grad), None, None, None

@@ -72,7 +72,7 @@ class Rows:
         return self.membership.to(values.dtype) @ values
 
     def lookup(self, table: Tensor) -> Tensor:
-        """Each row's entry of a table, broadcastable to [B, n], with a fast, exact gradient."""
+        """Each row's entry of a table, broadcastable to [B, n], with `sum` as its gradient."""
         if len(table) == 1:
             return table
         if table.requires_grad and torch.is_grad_enabled():

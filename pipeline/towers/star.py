@@ -121,7 +121,7 @@ class StarLogit(StarLayer):
         super().__init__(inputs, 1, (domains, inputs))
 
     def forward(self, x: Tensor, rows: Rows) -> Tensor:
-        weight = rows.lookup(star_weight(self.weight.T, self.domain_weight))
+        weight = rows.lookup(star_weight(self.weight.view(-1), self.domain_weight))
         return (x.to(weight.dtype) * weight).sum(1) + rows.lookup(self.star_bias()).squeeze(1)
 
 

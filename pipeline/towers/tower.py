@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from pipeline.towers.rows import Rows, SumOverWorkers
 
 LAYERS = (256, 128, 64)
+EVALUATION_ROWS = 2048
+"""A CPU evaluates this many rows at a time, which keeps the activations in its cache."""
 
 
 class Tower(nn.Module):
@@ -55,15 +57,21 @@ class Tower(nn.Module):
             real = None
         if real is not None:
             x, domain = x.where(real[:, None], 0), domain.where(real, self.domains - 1)
+        if x.is_cpu and not self.training and len(x) > EVALUATION_ROWS:
+            parts = zip(x.split(EVALUATION_ROWS), domain.split(EVALUATION_ROWS), strict=True)
+            logits = torch.cat([self._score(*part, real=None) for part in parts])
+        else:
+            logits = self._score(x, domain, real)
+        return logits if real is None else logits.where(real, 0)
 
+    def _score(self, x: Tensor, domain: Tensor, real: Tensor | None) -> Tensor:
         # The layers cast for themselves, because autocast would also round moments and logits.
         device = x.device.type
-        mixed = torch.is_autocast_enabled(device)
+        mixed = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
         dtype = torch.get_autocast_dtype(device) if mixed else next(self.parameters()).dtype
         rows = Rows(domain, self.domains, real, dtype, self.sum_over_workers, on_host=x.is_cpu)
         with torch.autocast(device, enabled=False) if mixed else nullcontext():
-            logits = self.logits(x if mixed else x.to(dtype), rows)
-        return logits if real is None else logits.where(real, 0)
+            return self.logits(x, rows)
 
     def logits(self, x: Tensor, rows: Rows) -> Tensor:
         """The tower's mathematics: [B, width] to [B], with hidden layers in `rows.dtype`."""
