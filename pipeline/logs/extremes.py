@@ -41,6 +41,31 @@ def check_extremes(files: Sequence[tuple[LogFile, Fields]], columns: Columns, pl
         )
 
 
+def fit_floats(files: Sequence[LogFile], names: Sequence[str]) -> bool:
+    """Whether the footers show that a double holds every integer in the named columns."""
+    prefixes = tuple(f"{name}." for name in names)
+
+    def fits(parquet: pq.ParquetFile) -> bool:
+        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+        chunks = (group.column(index) for group in groups for index in range(group.num_columns))
+        return all(
+            _fits_float(chunk.statistics)
+            for chunk in chunks
+            if chunk.physical_type == "INT64" and f"{chunk.path_in_schema}.".startswith(prefixes)
+        )
+
+    remote = not files[0].location.is_local
+    return all(concurrently(lambda file: with_parquet(file, fits), files, remote))
+
+
+def _fits_float(statistics: Any) -> bool:
+    if statistics is None or not statistics.has_min_max:
+        return statistics is not None and statistics.num_values == 0
+    if statistics.logical_type.type not in ("INT", "NONE"):
+        return True
+    return max(abs(statistics.min), abs(statistics.max)) <= 2**53
+
+
 def _can_be_wrong(conversion: Conversion, field: Field) -> bool:
     if not conversion.optional:
         return True

@@ -1,6 +1,7 @@
 """Finds the column that a job names: in any letter case, and inside structs as `user.country`."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -72,6 +73,8 @@ def one_chunk(column: pa.ChunkedArray) -> pa.Array:
     if column.num_chunks == 1:
         return column.chunk(0)
     if column.num_chunks and pa.types.is_dictionary(column.type):
+        with suppress(pa.ArrowException):  # the entries may outgrow the type of the indices
+            return column.combine_chunks()
         return pa.concat_arrays([plain(chunk) for chunk in column.chunks])
     if column.type in (pa.string(), pa.binary()):
         column = column.cast(pa.large_binary())  # the chunks may pass 2 GiB together

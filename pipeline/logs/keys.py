@@ -35,6 +35,9 @@ FRACTION_DIGITS = 6
 _DIGITS = "0|-?[1-9][0-9]{0,18}"
 _is_digits = re.compile(_DIGITS.encode()).fullmatch
 _INT64 = pa.int64()
+# A boolean that partitions a log is spelt so in its paths.
+_BOOLEANS = {b"false": 0, b"true": 1}
+_BOOLEAN_TEXTS = pa.array(list(_BOOLEANS), pa.large_binary())
 
 
 def text_key(text: str | bytes | None) -> int:
@@ -46,6 +49,8 @@ def text_key(text: str | bytes | None) -> int:
         require_short(len(raw))
     if _is_digits(raw) and abs(number := int(raw)) < 2**63:
         return number
+    if raw in _BOOLEANS:
+        return _BOOLEANS[raw]
     key = xxh3_64_intdigest(raw if raw.isascii() else _composed(raw))
     return key - (key >> 63 << 64)
 
@@ -66,7 +71,7 @@ def id_keys(ids: pa.Array) -> np.ndarray:
     if is_text(kind):
         if len(ids) <= FEW:
             return _each_key(ids.to_pylist())
-        encoded = as_bytes(ids).dictionary_encode()
+        encoded = ids.dictionary_encode()
         return _spread(_distinct_text_keys(encoded.dictionary), encoded.indices)
     if pa.types.is_floating(kind):
         return _float_keys(ids)
@@ -86,9 +91,10 @@ def _spread(keys: np.ndarray, indices: pa.Array) -> np.ndarray:
 
 
 def _distinct_text_keys(texts: pa.Array) -> np.ndarray:
-    """`text_key` over large binary without nulls, running no Python code for the usual value."""
+    """`text_key` over text without nulls, running no Python code for the usual value."""
     if len(texts) <= FEW:
         return _each_key(texts.to_pylist())
+    texts = as_bytes(texts)
     strings = texts.view(pa.large_string())
     keys = np.empty(len(texts), np.int64)
     lengths = pc.binary_length(texts).to_numpy()
@@ -99,6 +105,7 @@ def _distinct_text_keys(texts: pa.Array) -> np.ndarray:
         keys[whole] = strings.filter(whole).cast(_INT64).to_numpy()
     # Nineteen digits may or may not fit, and accents have two spellings.
     unusual = (numeric & (lengths >= 19)) | ~to_numpy(pc.string_is_ascii(strings))
+    unusual |= to_numpy(pc.is_in(texts, _BOOLEAN_TEXTS))
     usual = ~(whole | unusual)
     if not usual.all():
         keys[unusual] = _each_key(to_numpy(texts.filter(unusual)))
@@ -209,6 +216,8 @@ def id_names(ids: pa.Array) -> pa.Array:
 def _name(value: bytes | str | float | None) -> str:
     if value is None or value != value:
         return "null"
+    if isinstance(value, bytes) and value in _BOOLEANS:
+        return str(_BOOLEANS[value])
     if isinstance(value, bytes):
         return _composed(value).decode(errors="backslashreplace")
     if isinstance(value, str):

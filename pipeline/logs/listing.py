@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from fnmatch import fnmatchcase
 from glob import has_magic
 from typing import Any
@@ -29,8 +30,10 @@ class LogFile:
             status = os.stat(location.url)  # fsspec gives a link's own size, and a rounded time
             return cls(location, status.st_size, str(status.st_mtime_ns))
         stamps = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
-        version = next((str(info[stamp]) for stamp in stamps if info.get(stamp)), "")
-        return cls(location, info["size"], version.strip('"'))
+        version = next((info[stamp] for stamp in stamps if info.get(stamp)), "")
+        if isinstance(version, datetime):
+            version = version.timestamp()
+        return cls(location, info["size"], str(version).strip('"'))
 
     @property
     def partitions(self) -> dict[str, str | None]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 import pyarrow as pa
@@ -26,8 +27,8 @@ def with_parquet(file: LogFile, action: Callable[[pq.ParquetFile], T]) -> T:
     """Runs a repeatable action on the open file, through a short outage."""
 
     def attempt() -> T:
-        with opened(file) as parquet:
-            return action(parquet)
+        with opened(file) as reader:
+            return action(reader())
 
     return patiently(file, attempt)
 
@@ -41,8 +42,11 @@ def concurrently(action: Callable[[T], R], items: Sequence[T], remote: bool) -> 
 
 
 @contextmanager
-def opened(file: LogFile, streamed: bool = False) -> Iterator[pq.ParquetFile]:
-    """The file as it was listed. `streamed` holds a little of each column in memory, not all."""
+def opened(file: LogFile, streamed: bool = False) -> Iterator[Callable[..., pq.ParquetFile]]:
+    """Yields what makes readers of the file as it was listed, given `ParquetFile`'s options.
+
+    `streamed` readers hold a little of each column in memory, and not all of it.
+    """
     location = file.location
     try:
         if location.is_local:
@@ -53,7 +57,8 @@ def opened(file: LogFile, streamed: bool = False) -> Iterator[pq.ParquetFile]:
             source = location.fs.open(location.path, "rb", cache_type="none")
         with source:
             _require_unchanged(file)
-            yield pq.ParquetFile(
+            yield partial(
+                pq.ParquetFile,
                 source,
                 coerce_int96_timestamp_unit="us",
                 page_checksum_verification=True,

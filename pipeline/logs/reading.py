@@ -15,13 +15,16 @@ from pipeline.logs.pieces import Piece, Span
 from pipeline.storage import patiently
 
 BATCH_ROWS = 65_536
+# From this many rows on, it pays to keep repeated strings in the file's own dictionary.
+DICTIONARY_ROWS = 10_000
 
 
 def read(piece: Piece, columns: Columns) -> pa.Table:
     """The piece's canonical table, in one chunk. A feature that a file lacks is null there."""
     names = tuple(conversion.source for conversion in conversions(columns))
     tables = _fetch_all(piece, names)
-    if len(tables) > 1 and all(table.schema.equals(tables[0].schema) for table in tables):
+    alike = all(table.schema.equals(tables[0].schema) for table in tables)
+    if len(tables) > 1 and alike and tables[0].num_columns:  # without columns, rows would be lost
         try:  # one conversion for many small files
             return canonical(pa.concat_tables(tables), columns, fill=True)
         except (UserError, pa.ArrowException):
@@ -47,9 +50,16 @@ def fetch(span: Span, names: tuple[str, ...] | None = None) -> pa.Table:
     """The stored columns that `names` refer to, or all of them, with the partition columns."""
 
     def attempt() -> pa.Table:
-        with opened(span.file, streamed=not span.whole) as parquet:
+        with opened(span.file, streamed=not span.whole) as reader:
+            parquet = reader()
             schema = parquet.schema_arrow
             wanted = None if names is None else _stored_paths(schema, names, span.file)
+            if wanted and span.rows >= DICTIONARY_ROWS:
+                parquet = reader(
+                    metadata=parquet.metadata,
+                    read_dictionary=_repetitive_strings(parquet.metadata, span, wanted),
+                    binary_type=pa.large_binary(),
+                )
             if span.whole:
                 table = parquet.read_row_groups(span.groups, wanted, use_threads=False)
             else:
@@ -81,6 +91,19 @@ def _stored_paths(schema: pa.Schema, names: tuple[str, ...], file: LogFile) -> l
             # Writers differ in what they call the levels of a list, so one is fetched whole.
             paths.append(field.path[0] if pa.types.is_nested(field.type) else field.name)
     return list(dict.fromkeys(paths))
+
+
+def _repetitive_strings(metadata: pq.FileMetaData, span: Span, wanted: list[str]) -> list[str]:
+    """The wanted string columns whose values take little more room than an index each."""
+    group, names = metadata.row_group(span.groups[0]), set(wanted)
+    return [
+        chunk.path_in_schema
+        for chunk in map(group.column, range(group.num_columns))
+        if chunk.physical_type == "BYTE_ARRAY"
+        and chunk.path_in_schema in names
+        and "." not in chunk.path_in_schema  # Arrow cannot join dictionaries inside structs
+        and chunk.total_uncompressed_size < 6 * chunk.num_values
+    ]
 
 
 def _row_range(parquet: pq.ParquetFile, span: Span, wanted: list[str] | None) -> pa.Table:

@@ -1,9 +1,9 @@
 """What the footers of a log's files say: its rows, its columns, and what is wrong with them."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,13 +12,13 @@ from pipeline.errors import UserError
 from pipeline.logs.arrays import ColumnFault, is_list
 from pipeline.logs.canonical import Conversion, conversions
 from pipeline.logs.columns import Columns
-from pipeline.logs.extremes import check_extremes
+from pipeline.logs.extremes import check_extremes, fit_floats
 from pipeline.logs.fields import Field, Fields, no_such_column
 from pipeline.logs.listing import LogFile, list_files
 from pipeline.logs.parquet import concurrently, with_parquet
 from pipeline.logs.pieces import Piece, cut
 from pipeline.logs.reading import partition_columns
-from pipeline.logs.unify import conform, unify
+from pipeline.logs.unify import conform, unify, widened_to_float
 
 __all__ = ["Log", "LogFile", "Piece", "conform", "list_files", "scan"]
 
@@ -62,7 +62,9 @@ class Log:
         urls = [file.location.url for file in self.files]
         if len(urls) == 1:
             return urls[0]
-        return os.path.commonprefix(urls).rpartition("/")[0] or "the logs"
+        levels = zip(*(url.split("/") for url in urls), strict=False)
+        shared = takewhile(lambda names: len(set(names)) == 1, levels)
+        return "/".join(names[0] for names in shared) or "the logs"
 
     def is_list(self, name: str) -> bool:
         return any(is_list(field.type) for _, field in self._stored(name))
@@ -101,7 +103,15 @@ class Log:
 
     def unified_schema(self) -> pa.Schema | None:
         """One schema that holds every file's values unchanged, if there is one. See `conform`."""
-        return unify([layout.schema for layout in self.layouts])
+        schema = unify([layout.schema for layout in self.layouts])
+        if schema is None:
+            return None
+        unified = Fields(schema)
+        for layout in self.layouts:
+            names = widened_to_float(layout.fields, unified)
+            if names and not fit_floats(layout.files, names):
+                return None
+        return schema
 
     def _stored(self, name: str) -> Iterator[tuple[Layout, Field]]:
         return ((layout, field) for layout in self.layouts if (field := layout.find(name)))

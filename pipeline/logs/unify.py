@@ -5,9 +5,13 @@ from functools import reduce
 
 import pyarrow as pa
 
+from pipeline.errors import UserError
 from pipeline.logs.arrays import is_list, is_text, offsets_of
+from pipeline.logs.fields import Fields
+from pipeline.logs.quantities import numbers
 from pipeline.logs.times import PER_SECOND
 
+_FLOAT_DIGITS = 15
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 
 
@@ -31,8 +35,26 @@ def conform(table: pa.Table, schema: pa.Schema | None) -> pa.Table:
     for field in schema:
         name = _spelling(field.name, table.column_names, schema.names)
         chunks = [pa.nulls(len(table))] if name is None else table[name].chunks
-        columns.append(pa.chunked_array([_cast(chunk, field.type) for chunk in chunks], field.type))
+        try:
+            columns.append(pa.chunked_array([_cast(it, field.type) for it in chunks], field.type))
+        except pa.ArrowInvalid as error:
+            cure = "store it alike in all files, or give them one at a time"
+            raise UserError(f'column "{name}" differs between files ({error}); {cure}.') from None
     return pa.Table.from_arrays(columns, schema=schema)
+
+
+def widened_to_float(stored: Fields, unified: Fields) -> list[str]:
+    """The columns with 64-bit integers that `unified` holds as floats, exact only up to 2^53."""
+
+    def item(kind: pa.DataType) -> pa.DataType:
+        return item(kind.value_type) if hasattr(kind, "value_type") else kind
+
+    floats = {field.name.casefold() for field in unified.all if item(field.type) == pa.float64()}
+    return [
+        field.path[0]
+        for field in stored.all
+        if item(field.type) in (pa.int64(), pa.uint64()) and field.name.casefold() in floats
+    ]
 
 
 def _spelling(name: str, known: Sequence[str], taken: Sequence[str]) -> str | None:
@@ -96,7 +118,9 @@ def _is_number(kind: pa.DataType) -> bool:
 
 def _common_number(a: pa.DataType, b: pa.DataType) -> pa.DataType:
     if pa.types.is_floating(a) or pa.types.is_floating(b):
-        return pa.float64()  # the cast refuses an integer that would lose digits
+        if max(getattr(kind, "precision", 0) for kind in (a, b)) > _FLOAT_DIGITS:
+            raise _NoCommonType
+        return pa.float64()  # for 64-bit integers, see `widened_to_float`
     if pa.types.is_decimal(a) or pa.types.is_decimal(b) or pa.uint64() in (a, b):
         scale = max(getattr(kind, "scale", 0) for kind in (a, b))
         whole = max(getattr(kind, "precision", 20) - getattr(kind, "scale", 0) for kind in (a, b))
@@ -125,4 +149,6 @@ def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
         return pa.LargeListArray.from_arrays(offsets, items, kind, mask=values.is_null())
     if pa.types.is_boolean(values.type):
         values = values.cast(pa.int8())
+    if pa.types.is_decimal(values.type) and pa.types.is_floating(kind):
+        return pa.array(numbers(values), from_pandas=True)
     return values.cast(kind)
