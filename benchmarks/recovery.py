@@ -14,6 +14,7 @@ import pyarrow as pa
 from sklearn.metrics import adjusted_mutual_info_score
 
 from pipeline.domains.discover import discover
+from pipeline.domains.estimator import sampling_rates
 from pipeline.job import Domains
 from pipeline.logs.canonical import canonical
 from pipeline.logs.columns import Columns
@@ -32,12 +33,9 @@ READ = replace(FEATURES, names=KINDS.ids, label="click")
 
 def sample_of(design: Design, rows: int) -> pa.Table:
     """A log's discovery sample, in which clicks fill up to half of the rows, as in a run."""
-    log, most = generate(design, rows), Domains().sample_rows
+    log = generate(design, rows)
     clicks = log["click"].to_numpy()
-    kept_clicks = min(clicks.sum(), most / 2)
-    rates = np.minimum(
-        1, [(most - kept_clicks) / (rows - clicks.sum()), kept_clicks / clicks.sum()]
-    )
+    rates = sampling_rates(clicks, Domains().sample_rows)
     kept = np.random.default_rng(0).random(rows) < rates[clicks]
     sample = canonical(log.filter(kept), READ)
     return sample.append_column("stands_for", [1 / rates[clicks[kept]]])

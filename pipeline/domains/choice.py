@@ -68,7 +68,7 @@ class Search:
 
     @cached_property
     def judge(self) -> Judge:
-        return Judge(self.evidence.rows)
+        return Judge(self.evidence)
 
     @cached_property
     def _gradients(self) -> Gradients:

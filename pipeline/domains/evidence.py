@@ -84,6 +84,7 @@ class Evidence:
 
     axes: tuple[Axis, ...]
     rows: Rows
+    inputs: sparse.csr_array  # of the pooled model: every token, and the metadata's main effects
     seed: int
     over_blocks: OverBlocks
 
@@ -122,16 +123,17 @@ def gather(
     table = table.take(ordinals)
     labels = table["label"].to_numpy().astype(np.float32)
     levels, x = levels_of(axes, table), tokens(table, features)
+    inputs = sparse.hstack([x, *map(_main_effect, axes, levels)], format="csr")
     rows = Rows(
         x[:, _frequent(x)],
         levels.astype(np.int16),
         labels,
-        _pooled_logits(x, axes, levels, labels),
+        pooled_logits(inputs, labels, slice(None)),
         ordinals.astype(np.int32),
         (ordinals * STRIPES // len(sample)).astype(np.int8),
         uniform(ordinals, seed + (0xD2 << 40)).astype(np.float32),
     )
-    return Evidence(axes, rows, seed, over_blocks)
+    return Evidence(axes, rows, inputs, seed, over_blocks)
 
 
 def _without(features: Columns, names: set[str]) -> Columns:
@@ -157,16 +159,17 @@ def _frequent(x: sparse.csr_array) -> np.ndarray:
     return np.sort(commonest[counts[commonest] >= max(20, x.shape[0] / 250)])
 
 
-def _pooled_logits(
-    x: sparse.csr_array, axes: Sequence[Axis], levels: np.ndarray, labels: np.ndarray
+def _main_effect(axis: Axis, levels: np.ndarray) -> sparse.csr_array:
+    level_rows = np.bincount(levels, minlength=axis.size)
+    groups = coarse_groups(axis, level_rows, 32 if axis.continuous else axis.size)
+    return indicators(groups[levels], groups.max() + 1)
+
+
+def pooled_logits(
+    inputs: sparse.csr_array, labels: np.ndarray, fitted: slice | np.ndarray
 ) -> np.ndarray:
-    """One model for all rows, on every token and the metadata's main effects."""
-    parts = [x]
-    for axis, level in zip(axes, levels, strict=True):
-        level_rows = np.bincount(level, minlength=axis.size)
-        groups = coarse_groups(axis, level_rows, 32 if axis.continuous else axis.size)
-        parts.append(indicators(groups[level], groups.max() + 1))
-    inputs = sparse.hstack(parts, format="csr")
-    prior = np.log((labels.sum() + 0.5) / (len(labels) - labels.sum() + 0.5))
-    offsets = np.full(len(labels), prior, np.float32)
-    return offsets + inputs @ fit_logistic(inputs, labels, offsets, ridge=6, steps=15)
+    """Every row's logit under one model, fitted on some of the rows."""
+    known = labels[fitted]
+    prior = np.float32(np.log((known.sum() + 0.5) / (len(known) - known.sum() + 0.5)))
+    weights = fit_logistic(inputs[fitted], known, np.full_like(known, prior), ridge=6, steps=15)
+    return prior + inputs @ weights

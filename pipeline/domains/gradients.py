@@ -17,6 +17,7 @@ MOST_DIRECTIONS = 12
 PAIRED_COLUMNS = 8
 SIGNIFICANT = 3.0  # standard deviations
 _CURVATURE_RIDGE = 0.003
+_LEAST_SPREAD = 5.0  # of a direction, where one cell's noise has a spread of 1
 
 
 @dataclass(frozen=True)
@@ -97,17 +98,33 @@ def contrasts(gradients: np.ndarray, information: np.ndarray) -> np.ndarray:
 
 
 def agreement(first: np.ndarray, second: np.ndarray) -> float:
-    """The halves' inner product, in standard deviations of its null under random signs."""
+    """The halves' inner product, in standard deviations of its null under random signs.
+
+    One small domain is lost in the sum over cells, so the best single cell counts too, less an
+    allowance for having been picked.
+    """
     products = first * second
-    return float(products.sum() / np.sqrt((products**2).sum() + 1e-9))
+    overall = products.sum() / np.sqrt((products**2).sum() + 1e-9)
+    variances = (first**2).sum(1) * (second**2).sum(1) / first.shape[1]
+    return float(max(overall, (products.sum(1) / np.sqrt(variances + 1e-9)).max() - 1))
 
 
-def transfer_directions(halves: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """The eigenvectors of sym(G₁ᵀ G₂) that stand above noise, which cancels between the halves."""
-    cross = sum(first.T @ second for first, second in halves)
-    values, vectors = np.linalg.eigh(cross + np.transpose(cross))
-    above_noise = np.count_nonzero(values > -1.25 * values[0])
-    return vectors[:, ::-1][:, : np.clip(above_noise, 1, MOST_DIRECTIONS)]
+def metric_root(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A^½ for A = sym(G₁ᵀ G₂), in which the halves' noise cancels: [tokens, directions].
+
+    Noise gives eigenvalues of both signs, so only those well past the most negative are kept.
+    """
+    span = np.linalg.qr(np.vstack([first, second]).T)[0]
+    cross = (first @ span).T @ (second @ span)
+    values, vectors = np.linalg.eigh((cross + cross.T) / 2)
+    kept = values >= min(-1.25 * values[0], values[-1])
+    return span @ vectors[:, kept] * np.sqrt(np.abs(values[kept]))
+
+
+def shared_directions(roots: Sequence[np.ndarray]) -> np.ndarray:
+    """An orthonormal basis for the strongest directions of all the terms together."""
+    vectors, spread, _ = np.linalg.svd(np.hstack(roots), full_matrices=False)
+    return vectors[:, spread >= min(_LEAST_SPREAD, spread[0])][:, :MOST_DIRECTIONS]
 
 
 class Gradients:
@@ -136,9 +153,10 @@ class Gradients:
             scores.append(agreement(first, second))
             np.maximum.at(strengths, list(term.places), scores[-1])
         # The best term always stays, so that a partition can be had when one is insisted on.
-        bar = min(SIGNIFICANT, max(scores))
-        kept = [pair for pair, score in zip(halves, scores, strict=True) if score >= bar]
-        return Directions(self._mean, self._whiten @ transfer_directions(kept), strengths)
+        best, *others = np.argsort(scores)[::-1][:MOST_DIRECTIONS]
+        kept = [best, *(term for term in others if scores[term] > SIGNIFICANT)]
+        basis = shared_directions([metric_root(*halves[term]) for term in kept])
+        return Directions(self._mean, self._whiten @ basis, strengths)
 
 
 def _terms(evidence: Evidence) -> list[Term]:

@@ -1,17 +1,17 @@
 """What a partition is worth: the held-out loss that each domain's own weights save."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from pipeline.domains.evidence import FOLDS, STRIPES, Rows
+from pipeline.domains.evidence import FOLDS, STRIPES, Evidence, Rows, pooled_logits
 from pipeline.domains.logistic import fit_logistic, log_loss, sigmoid
 
 JUDGED_ROWS = 120_000
 JUDGED_ENTRIES = 1_200_000
-DOMAIN_RIDGE = 15.0
+DOMAIN_RIDGE = 20.0
 DOMAIN_COST = 0.0003  # the share of the log loss that each further domain has to save
 SIGNIFICANT = 3.0  # standard errors
 
@@ -51,12 +51,19 @@ NO_GAIN = Score(np.zeros(STRIPES))
 class Judge:
     """Cross-validates a model with a set of weights for each domain on top of the pooled model."""
 
-    def __init__(self, rows: Rows) -> None:
-        affordable = int(JUDGED_ENTRIES * len(rows) / max(rows.x.nnz, 1))
-        self.rows = rows = rows[: min(JUDGED_ROWS, max(affordable, 20_000))]
-        self.training = [rows[(rows.folds != fold).nonzero()[0]] for fold in range(FOLDS)]
-        self._held_out = [rows[(rows.folds == fold).nonzero()[0]] for fold in range(FOLDS)]
-        self._loss = float(log_loss(rows.logits, rows.labels).sum()) + 1e-9
+    def __init__(self, evidence: Evidence) -> None:
+        affordable = int(JUDGED_ENTRIES * len(evidence.rows) / evidence.rows.x.nnz)
+        self.rows = rows = evidence.rows[: min(JUDGED_ROWS, max(affordable, 20_000))]
+        inputs = evidence.inputs[: len(rows)]
+        self.training, self._held_out = [], []
+        for fold in range(FOLDS):
+            # The pooled model is fitted again, since one that knew the held-out labels would
+            # reward whichever partition changes it least.
+            train, test = (rows.folds != fold).nonzero()[0], (rows.folds == fold).nonzero()[0]
+            refitted = replace(rows, logits=pooled_logits(inputs, rows.labels, train))
+            self.training.append(refitted[train])
+            self._held_out.append(refitted[test])
+        self._loss = sum(float(log_loss(r.logits, r.labels).sum()) for r in self._held_out)
         self._one_domain = self._saved([np.zeros(len(rows), int)] * FOLDS)
 
     def score(self, domains: Sequence[np.ndarray], count: int) -> Score:

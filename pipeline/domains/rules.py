@@ -10,7 +10,7 @@ from pipeline.domains.axes import Axis
 
 MOST_CLAUSES = 3
 MOST_CONDITIONS = 3
-SHOWN_VALUES = 8
+SHOWN_VALUES = 12
 _WORTHWHILE = 0.01  # what a further condition or clause has to add to the fit
 _PRECISION_FIRST = 0.25  # β² of the F score that a single clause maximises
 
@@ -32,16 +32,27 @@ class RuleFinder:
 
     def rule(self, members: np.ndarray) -> tuple[str, float]:
         """The rule's text, and its F1 score against the members."""
-        clauses: list[Clause] = []
-        covered, fit = np.zeros(len(members), bool), 0.0
         wanted = self.weights * members
+
+        def covered(clauses: list[Clause]) -> np.ndarray:
+            return np.any([np.zeros_like(members), *map(self._passes, clauses)], axis=0)
+
+        def fit_of(clauses: list[Clause]) -> float:
+            passes = covered(clauses)
+            return float(f_score(wanted @ passes, self.weights @ passes, wanted.sum()))
+
+        clauses: list[Clause] = []
+        fit = 0.0
         while len(clauses) < MOST_CLAUSES and fit < 1 - _WORTHWHILE:
-            clause = self._best_clause(wanted * ~covered, self.weights * ~covered)
-            wider = covered | self._passes(clause)
-            wider_fit = float(f_score(wanted @ wider, self.weights @ wider, wanted.sum()))
-            if clauses and wider_fit < fit + 3 * _WORTHWHILE:
+            left = ~covered(clauses)
+            clause = self._best_clause(wanted * left, self.weights * left)
+            # A clause found for the rows left over may cover the earlier ones' rows as well.
+            wider = (
+                [clause] if fit_of([clause]) >= fit_of([*clauses, clause]) else [*clauses, clause]
+            )
+            if clauses and fit_of(wider) < fit + 3 * _WORTHWHILE:
                 break
-            clauses, covered, fit = [*clauses, clause], wider, wider_fit
+            clauses, fit = wider, fit_of(wider)
         texts = [" and ".join(self._text(p, c[p]) for p in sorted(c)) for c in clauses]
         if len(texts) > 1:
             texts = [f"({text})" if " and " in text else text for text in texts]

@@ -9,7 +9,7 @@ from pipeline.logs.columns import NULL_KEY, Columns, id_of, number_of
 
 BINS = 256
 MOST_VALUES = 16_384
-LEAST_VALUE_ROWS = 4
+LEAST_VALUE_ROWS = 2
 _QUANTILE_ROWS = 50_000
 _LEAST_EVIDENCE = 20  # rows of each label, before a column is called a copy of the label
 
@@ -38,7 +38,7 @@ def screen(sample: pa.Table, metadata: Columns) -> tuple[tuple[Axis, ...], tuple
 def _fault(axis: Axis, values: np.ndarray, levels: np.ndarray) -> str | None:
     if (np.isnan(values) if axis.continuous else values == NULL_KEY).all():
         return "is all null"
-    if not axis.continuous and np.mean(levels < axis.size - 1) < 0.01:
+    if not axis.continuous and np.mean(levels < axis.size - 1) < 0.05:
         return "has a different value in nearly every row"
     if (levels == levels[0]).all():
         return "is constant" if (values == values[0]).all() else "is almost constant"

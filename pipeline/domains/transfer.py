@@ -13,7 +13,7 @@ from pipeline.domains.splits import separation, sums_by
 from pipeline.domains.tree import Branch, Points, as_tree, grow, merged, polished
 
 MOST_COLUMNS = 8
-POLISH_ROUNDS = 2
+POLISH_ROUNDS = 3
 
 
 def ward_merges(sums: np.ndarray) -> list[np.ndarray]:
@@ -99,7 +99,7 @@ def _trimmed(axes: tuple[Axis, ...], tree: Tree) -> tuple[tuple[Axis, ...], Tree
         axis = axes[place]
         if axis.continuous:
             nodes = [node for node, read in enumerate(tree.reads) if read == place]
-            cuts = np.diff([children[node][:-1] for node in nodes]).any(0).nonzero()[0]
+            cuts = np.flatnonzero(np.diff([children[node][:-1] for node in nodes]).any(0))
             for node in nodes:
                 children[node] = children[node][[*cuts, -2, -1]]
             axis = replace(axis, points=axis.points[cuts])

@@ -15,6 +15,8 @@ from pipeline.domains.splits import best_split, honest_score, sums_by
 SIGNIFICANT = 5.0  # standard deviations; high, because every node tries every axis
 MOST_LEAVES = 256
 _LOOK_AHEAD_SHARE = 0.05
+_GRAFT_COST = 10.0  # in log likelihood
+_GRAFTED_LEVELS = 1_000
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ def polished(branch: Branch, points: Points, means: np.ndarray) -> Branch:
 
     def polish(node: Branch, rows: Points) -> Branch:
         if isinstance(node, int):
-            return node
+            return _grafted(node, rows, gains)
         axis, levels = rows.axes[node.place], rows.levels[node.place]
         first, second = (_cells(child, rows.levels) for child in (node.first, node.second))
         change = gains.take(second, 0) - gains.take(first, 0)
@@ -138,7 +140,7 @@ def polished(branch: Branch, points: Points, means: np.ndarray) -> Branch:
         def descend(child: Branch, side: np.ndarray) -> Branch:
             # A value sent the other way is still given its best place on this side, so that the
             # next round compares the two sides fairly.
-            if isinstance(child, int) or (child.place == node.place and not axis.continuous):
+            if isinstance(child, Split) and child.place == node.place and not axis.continuous:
                 return polish(child, rows)
             return polish(child, rows.where(side[levels]))
 
@@ -146,6 +148,23 @@ def polished(branch: Branch, points: Points, means: np.ndarray) -> Branch:
         return Split(node.place, goes_second, *children)
 
     return polish(branch, points)
+
+
+def _grafted(cell: int, rows: Points, gains: np.ndarray) -> Branch:
+    """Sends values that clearly belong in another cell there.
+
+    A small domain is cut up by the splits above it, into pieces too small to be found alone.
+    """
+    best: Branch = cell
+    best_gain = 0.0
+    for place, axis in enumerate(rows.axes):
+        if not axis.continuous and axis.size <= _GRAFTED_LEVELS:
+            sums = sums_by(rows.levels[place], axis.size, rows.moments)
+            advantage = np.maximum(sums @ (gains - gains[cell]).T - _GRAFT_COST, 0)
+            other = int(advantage.sum(0).argmax())
+            if (gain := advantage[:, other].sum()) > best_gain:
+                best, best_gain = Split(place, advantage[:, other] > 0, cell, other), gain
+    return best
 
 
 def _better_sides(advantage: np.ndarray, node: Split, axis: Axis) -> np.ndarray:
