@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from typing import IO, Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import IO, Any, Concatenate, ParamSpec, TypeVar
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -77,10 +77,6 @@ def _patient(
     return call
 
 
-class Chunks(Protocol):
-    def __call__(self) -> Iterable[bytes | memoryview]: ...
-
-
 @dataclass(frozen=True)
 class Location:
     """A file or folder: an absolute local path or a URL. It never holds credentials."""
@@ -127,6 +123,11 @@ class Location:
         return self.url.rpartition("/")[2]
 
     @property
+    def is_draft(self) -> bool:
+        """Whether this is what a write that was killed leaves on a local disk."""
+        return self.name.startswith(".") and self.name.endswith(".tmp")
+
+    @property
     def parent(self) -> "Location":
         return Location(self.url.rpartition("/")[0])
 
@@ -162,14 +163,14 @@ class Location:
         return json.loads(self.read_bytes())
 
     @_patient
-    def write_chunks(self, chunks: Chunks) -> None:
+    def write_chunks(self, chunks: Callable[[], Iterable[bytes | memoryview]], size: int) -> None:
         """Writes a file that appears whole or not at all. `chunks` is called anew on a retry."""
-        with self._writer(os.replace) as file:
+        with self._writer(os.replace, size) as file:
             for chunk in chunks():
                 file.write(chunk)
 
     def write_bytes(self, content: bytes | memoryview) -> None:
-        self.write_chunks(lambda: [content])
+        self.write_chunks(lambda: [content], len(content))
 
     def write_json(self, value: Any) -> None:
         self.write_bytes(_json(value))
@@ -180,7 +181,7 @@ class Location:
         content = _json(value)
         try:
             if self.is_local:
-                with self._writer(os.link) as file:
+                with self._writer(os.link, len(content)) as file:
                     file.write(content)
             else:
                 self.fs.pipe_file(self.path, content, mode="create")
@@ -200,9 +201,10 @@ class Location:
                     self.fs.rm_file(path)
 
     @contextmanager
-    def _writer(self, commit: Callable[[str, str], None]) -> Iterator[IO[bytes]]:
+    def _writer(self, commit: Callable[[str, str], None], size: int) -> Iterator[IO[bytes]]:
         if not self.is_local:
-            upload = self.fs.open(self.path, "wb", autocommit=False)
+            part = max(2 * CHUNK_BYTES, size // 9_000)  # S3 allows 10,000 parts
+            upload = self.fs.open(self.path, "wb", block_size=part, autocommit=False)
             with upload:
                 yield upload
             upload.commit()
@@ -228,6 +230,12 @@ def require_writable(folder: Location) -> None:
         cause = error.strerror or "there is no such bucket"
         raise UserError(f"{folder}: cannot write here ({cause}). Choose another place.") from None
     probe.remove()
+
+
+def require_format(document: dict[str, Any], newest: int, place: Location) -> dict[str, Any]:
+    if document["format"] > newest:
+        raise UserError(f"{place}: a later release of mdctr wrote this. Upgrade mdctr to open it.")
+    return document
 
 
 def _json(value: Any) -> bytes:

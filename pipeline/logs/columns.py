@@ -12,10 +12,12 @@ Every stage after reading sees only the canonical table, an Arrow table without 
 | `time`      | int64                     | microseconds since 1970, UTC                         |
 
 An id's key is the id itself when it is a whole number that fits int64, however it is stored, and
-otherwise a 64-bit hash of its text. A null list is empty, and null items are left out.
+otherwise a 64-bit hash of its text. Booleans, also as the texts "true" and "false", are 1 and 0.
+A null list is empty, and null items are left out.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 NULL_KEY = -(2**63)
 
@@ -38,6 +40,30 @@ class Columns:
     def bags(self) -> tuple[str, ...]:
         """Columns with any number of keys in a row."""
         return self.lists + self.texts
+
+    @property
+    def all(self) -> tuple[str, ...]:
+        """The columns that are read as ids or numbers."""
+        return self.ids + self.bags + self.numbers
+
+    def __or__(self, other: "Columns") -> "Columns":
+        """What either one reads."""
+        merged: dict[str, Any] = {}
+        for name, mine in vars(self).items():
+            theirs = getattr(other, name)
+            listed = isinstance(mine, tuple)
+            merged[name] = tuple(dict.fromkeys(mine + theirs)) if listed else mine or theirs
+        return Columns(**merged)
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Columns":
+        fields: dict[str, Any] = {
+            name: value if isinstance(value, str) else tuple(value) for name, value in saved.items()
+        }
+        return cls(**fields)
 
 
 def id_of(column: str) -> str:

@@ -1,0 +1,33 @@
+"""The demo: the whole job on a synthetic click log with planted domains."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pipeline import progress
+from pipeline.job import Job
+from pipeline.jobfile import build_job
+from pipeline.logs import synthetic
+from pipeline.run import run_job
+from pipeline.runfolder import model_root
+
+
+def demo_job(overrides: Sequence[str] = ()) -> Job:
+    settings = {
+        "name": "demo",
+        "data": {"train": "logs", "label": "click", "time": "shown_at", "group": "user_id"},
+        "features": dict(synthetic.FEATURES),
+        "domains": {"metadata": synthetic.METADATA},
+    }
+    return build_job(settings, overrides, "demo")
+
+
+def run_demo(rows: int, overrides: Sequence[str], fresh: bool) -> dict[str, Any]:
+    logs = model_root(demo_job(overrides)) / f"synthetic-{rows}"
+    with progress.stage("generate") as stage:
+        if not (logs / "_SUCCESS").is_file():
+            synthetic.write_log(logs, rows)
+            (logs / "_SUCCESS").write_bytes(b"")
+        stage.outcome = f"a synthetic log with six planted domains, in {logs}"
+    job = demo_job(overrides)
+    data = job.data.model_copy(update={"train": (str(logs),)})
+    return run_job(job.model_copy(update={"data": data}), fresh)

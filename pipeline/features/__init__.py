@@ -1,0 +1,1 @@
+"""From canonical rows to the arrays that a model takes."""

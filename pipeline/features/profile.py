@@ -1,0 +1,135 @@
+"""The profile stage: one pass gives the encoder, row counts and bounded samples."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.errors import UserError
+from pipeline.features.encoder import Encoder, fit_knots
+from pipeline.features.summary import Summary, Survey
+from pipeline.features.vocabulary import fit_vocabulary, renew_vocabulary
+from pipeline.inputs import Roles
+from pipeline.job import Features
+from pipeline.logs.columns import Columns, number_of
+from pipeline.logs.splits import Slice, Splits, expected_rows, visits
+from pipeline.passes import bundled, gather
+from pipeline.storage import Location
+from pipeline.tensorfile import TensorFile
+
+VALID_ROWS = 131_072  # watched during training; the reported metrics use every row
+KNOT_ROWS = 100_000
+SAMPLE_CELLS = 20_000_000  # a wide log gets a shorter sample
+
+
+@dataclass(frozen=True)
+class Profile:
+    encoder: Encoder
+    sample: pa.Table  # canonical training rows, each with the number that it `stands_for`
+    valid: pa.Table
+    facts: dict[str, Any]  # JSON: `splits` and `features`
+
+    def rows(self, split: str) -> int:
+        return self.facts["splits"][split]["rows"]
+
+    def counted(self, splits: Splits, split: str) -> list[tuple[Slice, int]]:
+        """The split's slices that hold rows, each with its count."""
+        pairs = zip(splits[split], self.facts["splits"][split]["slices"], strict=True)
+        return [(part, rows) for part, rows in pairs if rows]
+
+    def save(self, folder: Location) -> None:
+        TensorFile(folder / "encoder.safetensors").write(self.encoder.to_tensors())
+        for name, table in {"sample": self.sample, "valid": self.valid}.items():
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, table.schema) as stream:
+                stream.write_table(table)
+            (folder / f"{name}.arrow").write_bytes(memoryview(sink.getvalue()))
+
+    @classmethod
+    def load(cls, folder: Location, inputs: Columns, facts: dict[str, Any]) -> "Profile":
+        encoder = Encoder.from_tensors(inputs, TensorFile(folder / "encoder.safetensors").load())
+        sample, valid = (
+            pa.ipc.open_stream((folder / f"{name}.arrow").read_bytes()).read_all()
+            for name in ("sample", "valid")
+        )
+        return cls(encoder, sample, valid, facts)
+
+
+def profile_logs(
+    splits: Splits,
+    roles: Roles,
+    settings: Features,
+    sample_rows: int,
+    earlier: Encoder | None = None,
+    generation: int = 0,
+) -> Profile:
+    """With an `earlier` encoder, its ids keep their slots and its numbers their scaling."""
+    inputs, reader = roles.inputs, roles.reader
+    size = min(sample_rows if roles.metadata.all else KNOT_ROWS, SAMPLE_CELLS // len(inputs.all))
+    survey = Survey(
+        replace(reader, columns=reader.columns | roles.metadata),
+        inputs,
+        capacity=max(2 * settings.max_ids, 1 << 16),
+        train_rate=1.1 * size / expected_rows(splits["train"]),
+        valid_rate=VALID_ROWS / expected_rows(splits["valid"]),
+    )
+    summary = Summary(survey.capacity)
+    for part in gather(survey, bundled(visits(splits))):
+        summary.merge(part)
+    counts = {split: _count(summary, splits, split, roles) for split in splits}
+    sample, uniform = _samples(summary, counts["train"]["rows"], size)
+
+    vocabularies = []
+    for table, name in enumerate(inputs.ids + inputs.bags):
+        seen, limits = summary.ids.pop(name).totals(), (settings.min_count, settings.max_ids)
+        vocabularies.append(
+            renew_vocabulary(earlier.vocabularies[table], *seen, *limits, generation)
+            if earlier
+            else fit_vocabulary(*seen, summary.occurrences[name], *limits)
+        )
+    numbers = (uniform[number_of(name)].to_numpy() for name in inputs.numbers)
+    knots = earlier.knots if earlier else [fit_knots(values) for values in numbers]
+    features: dict[str, dict[str, int]] = {
+        name: {"null_rows": summary.nulls[name]} for name in inputs.all
+    }
+    for name, known in zip(inputs.ids + inputs.bags, vocabularies, strict=True):
+        features[name] |= {"ids": len(known.keys), "hashed_slots": known.hashed}
+    encoder = Encoder.build(inputs, vocabularies, knots)
+    valid = pa.concat_tables(summary.valid).combine_chunks()
+    return Profile(encoder, sample, valid, {"splits": counts, "features": features})
+
+
+def _count(summary: Summary, splits: Splits, split: str, roles: Roles) -> dict[str, Any]:
+    by_slice = [summary.rows[split, index] for index in range(len(splits[split]))]
+    rows, clicks, weight = sum(by_slice), summary.clicks[split], float(summary.weight[split])
+    place = roles.data.train[0]
+    if not rows:
+        raise UserError(
+            f"{place}: the {split} split is empty. Add rows, change data.valid_share and "
+            "data.test_share, or give data.valid and data.test."
+        )
+    if split == "train" and clicks in (0, rows):
+        raise UserError(
+            f'{place}: column "{roles.data.label}" is {int(clicks > 0)} in all {rows:,} training '
+            "rows; the label needs both classes. Check data.label, or add rows."
+        )
+    if not weight:
+        raise UserError(
+            f'{place}: column "{roles.data.weight}" is 0 in every {split} row; some rows need '
+            "weight. Check data.weight."
+        )
+    return {"rows": rows, "clicks": clicks, "weight": weight, "slices": by_slice}
+
+
+def _samples(summary: Summary, rows: int, size: int) -> tuple[pa.Table, pa.Table]:
+    """A sample of which the rarer class fills up to half, and a smaller one that is uniform."""
+    drawn = pa.concat_tables(summary.train)
+    labels, draws = drawn["label"].to_numpy(), drawn["draw"].to_numpy()
+    totals = np.array([rows - summary.clicks["train"], summary.clicks["train"]])
+    wanted = np.maximum(size // 2, size - totals[::-1])
+    rates = np.minimum(summary.rates, wanted / totals)
+    kept = draws < rates[labels]
+    sample = drawn.filter(kept).drop_columns("draw")
+    sample = sample.append_column("stands_for", [1 / rates[labels[kept]]]).combine_chunks()
+    return sample, drawn.filter(draws < min(*summary.rates, KNOT_ROWS / rows))

@@ -1,0 +1,92 @@
+"""The mergeable summary that one pass over the logs builds."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.logs.columns import NULL_KEY, Columns, id_of, number_of
+from pipeline.logs.hashing import flat_keys
+from pipeline.logs.splits import Reader, Visit, sampling_draws
+from pipeline.sums import KeyedSums
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What to summarise. Called in a task, with that task's share of the pieces."""
+
+    reader: Reader
+    inputs: Columns
+    capacity: int  # ids counted for each feature
+    train_rate: float  # at which a sample of the wanted size would be drawn
+    valid_rate: float
+
+    def __call__(self, visits: Sequence[Visit]) -> "Summary":
+        summary = Summary(self.capacity)
+        for visit in visits:
+            for split, index, rows, ordinals in self.reader.visit(visit):
+                labels = rows["label"].to_numpy()
+                summary.rows[split, index] = len(rows)
+                summary.clicks[split] += int(labels.sum())
+                weighted = "weight" in rows.column_names
+                summary.weight[split] += rows["weight"].to_numpy().sum() if weighted else len(rows)
+                if split == "train" and len(rows):
+                    summary.count_values(rows, self.inputs)
+                    summary.sample(rows, labels, sampling_draws(ordinals), self.train_rate)
+                elif split == "valid":
+                    summary.valid.append(rows.filter(sampling_draws(ordinals) < self.valid_rate))
+        for counts in summary.ids.values():
+            counts.totals()  # compacts, so that less is sent
+        return summary
+
+
+@dataclass
+class Summary:
+    capacity: int
+    rows: dict[tuple[str, int], int] = field(default_factory=dict)  # by split and slice
+    clicks: Counter[str] = field(default_factory=Counter)  # by split, as is `weight`
+    weight: Counter[str] = field(default_factory=Counter)
+    # The rest is of training rows alone, by column where it has a key.
+    ids: dict[str, KeyedSums] = field(default_factory=dict)
+    occurrences: Counter[str] = field(default_factory=Counter)
+    nulls: Counter[str] = field(default_factory=Counter)
+    train: list[pa.Table] = field(default_factory=list)  # with each row's `draw`
+    rates: np.ndarray = field(default_factory=lambda: np.ones(2))  # `train` is whole up to these
+    valid: list[pa.Table] = field(default_factory=list)
+
+    def count_values(self, rows: pa.Table, inputs: Columns) -> None:
+        for name in inputs.ids + inputs.bags:
+            if name in inputs.ids:
+                keys = rows[id_of(name)].to_numpy()
+                keys = keys[keys != NULL_KEY]
+                self.nulls[name] += len(rows) - len(keys)
+            else:
+                keys, offsets = flat_keys(rows[id_of(name)])
+                self.nulls[name] += int((np.diff(offsets) == 0).sum())
+            self.occurrences[name] += len(keys)
+            self._counts(name).add(*np.unique(keys, return_counts=True))
+        for name in inputs.numbers:
+            self.nulls[name] += int(np.isnan(rows[number_of(name)].to_numpy()).sum())
+
+    def sample(self, rows: pa.Table, labels: np.ndarray, draws: np.ndarray, rate: float) -> None:
+        """Keeps enough of each class for it to fill the sample alone, however rare it is."""
+        shares = np.maximum(np.bincount(labels, minlength=2) / len(labels), 1e-12)
+        rates = rate / shares
+        self.rates = np.minimum(self.rates, rates)
+        kept = draws < rates[labels]
+        self.train.append(rows.filter(kept).append_column("draw", [draws[kept]]))
+
+    def merge(self, other: "Summary") -> None:
+        self.rows |= other.rows
+        for name in ("clicks", "weight", "occurrences", "nulls"):
+            getattr(self, name).update(getattr(other, name))
+        for name, counts in other.ids.items():
+            self._counts(name).merge(counts)
+        self.train += other.train
+        self.valid += other.valid
+        self.rates = np.minimum(self.rates, other.rates)
+
+    def _counts(self, name: str) -> KeyedSums:
+        return self.ids.setdefault(name, KeyedSums(self.capacity))

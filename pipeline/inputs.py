@@ -1,0 +1,131 @@
+"""What a job reads: its logs and the role of each column, checked from the footers alone."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pipeline.errors import UserError
+from pipeline.job import Data, Job
+from pipeline.logs.columns import Columns, number_of
+from pipeline.logs.listing import LogFile, list_files
+from pipeline.logs.reading import read
+from pipeline.logs.scan import Log, scan
+from pipeline.logs.splits import Reader
+from pipeline.progress import counted
+from pipeline.storage import Location
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The job's columns, with what the logs say of their types."""
+
+    features: Columns
+    metadata: Columns
+    data: Data
+
+    @cached_property
+    def inputs(self) -> Columns:
+        """What the model is fed: the features, and metadata that is no feature."""
+        taken = {name.casefold() for name in self.features.all}
+        return self.features | Columns(
+            ids=tuple(name for name in self.metadata.ids if name.casefold() not in taken),
+            numbers=tuple(name for name in self.metadata.numbers if name.casefold() not in taken),
+        )
+
+    @cached_property
+    def reader(self) -> Reader:
+        data = self.data
+        hashed = self.inputs | Columns(ids=(data.group,) if data.group else ())
+        outcome = Columns(
+            label=data.label, weight=data.weight, time=data.time, time_unit=data.time_unit
+        )
+        return Reader(hashed | replace(self.metadata, names=()) | outcome, hashed)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    logs: dict[str, Log]  # "train", and "valid" and "test" where the job gives them
+    roles: Roles
+
+    @property
+    def files(self) -> dict[str, Iterable[LogFile]]:
+        return {split: log.files for split, log in self.logs.items()}
+
+    @property
+    def places(self) -> list[Location]:
+        """A file of each log."""
+        return [log.files[0].location for log in self.logs.values()]
+
+    @property
+    def summary(self) -> str:
+        files = sum(len(log.files) for log in self.logs.values())
+        return f"{sum(log.rows for log in self.logs.values()):,} rows in {counted(files, 'file')}"
+
+    @property
+    def lacking(self) -> dict[str, int]:
+        """For each column that some files lack, the rows in those files."""
+        columns = self.roles.reader.columns
+        return dict(sum((Counter(log.lacking(columns)) for log in self.logs.values()), Counter()))
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """The splits that are cut from the training log, earliest first."""
+        data = self.roles.data
+        held = {"valid": data.valid_share, "test": data.test_share}
+        held = {name: share for name, share in held.items() if name not in self.logs}
+        return {"train": 1 - sum(held.values()), **held}
+
+
+def open_inputs(job: Job) -> Inputs:
+    places = {"train": job.data.train, "valid": job.data.valid, "test": job.data.test}
+    files = {split: list_files(where) for split, where in places.items() if where}
+    training = {file.location for file in files["train"]}
+    for split in files.keys() - {"train"}:
+        for file in files[split]:
+            if file.location in training:
+                raise UserError(
+                    f"{file.location}: this file is in both data.train and data.{split}, so the "
+                    "model would be judged on rows it trained on. Narrow data.train."
+                )
+    return inputs_of(job, {split: scan(found) for split, found in files.items()})
+
+
+def inputs_of(job: Job, logs: dict[str, Log]) -> Inputs:
+    for split, log in logs.items():
+        if not log.rows:
+            raise UserError(f"data.{split}: {log.files[0].location} and the rest hold no rows.")
+    roles = _roles(job, logs["train"])
+    for log in logs.values():
+        log.require(roles.reader.columns)
+    return Inputs(logs, roles)
+
+
+def _roles(job: Job, log: Log) -> Roles:
+    listed, domains = job.features, job.domains
+    lists = tuple(name for name in listed.categorical if log.is_list(name))
+    ids = tuple(name for name in listed.categorical if name not in lists)
+    features = Columns(ids=ids, lists=lists, texts=listed.text, numbers=listed.numeric)
+
+    def is_continuous(name: str) -> bool:
+        if name in domains.continuous + domains.categorical:
+            return name in domains.continuous
+        if name in listed.names:
+            return name in listed.numeric
+        return log.is_float(name) and _holds_fractions(log, name)
+
+    continuous = tuple(filter(is_continuous, domains.metadata))
+    categorical = tuple(name for name in domains.metadata if name not in continuous)
+    metadata = Columns(ids=(domains.column,) if domains.column else categorical, numbers=continuous)
+    return Roles(features, replace(metadata, names=metadata.ids), job.data)
+
+
+def _holds_fractions(log: Log, name: str) -> bool:
+    """pandas stores whole ids as floats when some are null, so the type alone cannot tell."""
+    for index in sorted({0, len(log.pieces) // 2, len(log.pieces) - 1}):
+        numbers = read(log.pieces[index], Columns(numbers=(name,)))[number_of(name)].to_numpy()
+        if (np.modf(numbers[np.isfinite(numbers)])[0] != 0).any():
+            return True
+    return False

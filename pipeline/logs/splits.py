@@ -1,0 +1,137 @@
+"""Which rows train, validate and test: a split is a list of slices of the logs' pieces."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.errors import UserError
+from pipeline.logs.columns import Columns
+from pipeline.logs.hashing import row_hash, uniform
+from pipeline.logs.reading import read
+from pipeline.logs.scan import Log, Piece
+
+_SPLIT_SALT = 1
+_SAMPLE_SALT = 2
+
+
+@dataclass(frozen=True)
+class Range:
+    """Rows whose time, or whose hash in [0, 1), is at least `low` and below `high`."""
+
+    by: Literal["time", "hash"] = "hash"
+    low: float = -math.inf
+    high: float = math.inf
+    share: float = 1.0  # roughly how many of the rows that is
+
+    @property
+    def is_everything(self) -> bool:
+        return math.isinf(self.low) and math.isinf(self.high)
+
+
+@dataclass(frozen=True)
+class Slice:
+    piece: Piece
+    keep: Range
+
+
+Splits = Mapping[str, Sequence[Slice]]
+Visit = tuple[Piece, list[tuple[str, int, Range]]]  # a piece, and (split, index in it, range)s
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads `columns` for slices. `hashed` are the columns that a split by hash depends on."""
+
+    columns: Columns
+    hashed: Columns
+
+    def read(self, part: Slice) -> pa.Table:
+        return next(self.visit((part.piece, [("", 0, part.keep)])))[2]
+
+    def visit(self, visit: Visit) -> Iterator[tuple[str, int, pa.Table, np.ndarray]]:
+        """Reads a piece once: each slice's split, index, rows and their ordinals in the log."""
+        piece, wanted = visit
+        rows = read(piece, self.columns)
+        ordinals = np.arange(piece.start, piece.start + len(rows))
+        positions = None
+        for split, index, keep in wanted:
+            if keep.is_everything:
+                yield split, index, rows, ordinals
+                continue
+            if positions is None:
+                positions = self._positions(rows, keep.by)
+            kept = (positions >= keep.low) & (positions < keep.high)
+            yield split, index, rows if kept.all() else rows.filter(kept), ordinals[kept]
+
+    def _positions(self, rows: pa.Table, by: str) -> np.ndarray:
+        if by == "time":
+            return rows["time"].to_numpy()
+        return uniform(row_hash(rows, self.hashed), _SPLIT_SALT)
+
+
+def slices(log: Log, keep: Range) -> list[Slice]:
+    return [Slice(piece, keep) for piece in log.pieces]
+
+
+def visits(splits: Splits) -> list[Visit]:
+    """Slices by piece, so that a pass reads each piece once."""
+    by_piece: dict[int, Visit] = {}
+    for split, parts in splits.items():
+        for index, part in enumerate(parts):
+            visit = by_piece.setdefault(id(part.piece), (part.piece, []))
+            visit[1].append((split, index, part.keep))
+    return list(by_piece.values())
+
+
+def expected_rows(parts: Sequence[Slice]) -> float:
+    return max(1.0, sum(part.piece.rows * part.keep.share for part in parts))
+
+
+def sampling_draws(ordinals: np.ndarray) -> np.ndarray:
+    """A row is in a sample at rate r when its draw is below r."""
+    return uniform(ordinals, _SAMPLE_SALT)
+
+
+def sample_times(pieces: Sequence[Piece], columns: Columns, rate: float) -> np.ndarray:
+    only_time = Columns(time=columns.time, time_unit=columns.time_unit)
+    return np.concatenate(
+        [
+            read(piece, only_time)["time"].to_numpy()[
+                sampling_draws(np.arange(piece.start, piece.start + piece.rows)) < rate
+            ]
+            for piece in pieces
+        ]
+    )
+
+
+def time_cuts(times: np.ndarray, shares: Sequence[float], column: str) -> list[int]:
+    """The moments that part `times` most nearly into `shares`, leaving no part empty."""
+    moments, counts = np.unique(times, return_counts=True)
+    if len(moments) < len(shares):
+        raise UserError(
+            f'data.time: column "{column}" has only {len(moments)} distinct values, too few for '
+            f"{len(shares)} splits, so one would be empty. Set data.time to a finer column, or "
+            "to null to split by hash."
+        )
+    before = (np.cumsum(counts) - counts) / len(times)
+    cuts, lowest = [], 1
+    for done, target in enumerate(np.cumsum(shares)[:-1], 1):
+        highest = len(moments) - (len(shares) - done)
+        index = lowest + int(np.abs(before[lowest : highest + 1] - target).argmin())
+        cuts.append(int(moments[index]))
+        lowest = index + 1
+    return cuts
+
+
+def ranges(shares: Mapping[str, float], time_cuts: Sequence[int] | None) -> dict[str, Range]:
+    """Consecutive ranges for the named shares: at the given times, or else by hash."""
+    cuts = np.cumsum(list(shares.values()))[:-1].tolist() if time_cuts is None else time_cuts
+    edges = [-math.inf, *cuts, math.inf]
+    return {
+        name: Range("hash" if time_cuts is None else "time", edges[i], edges[i + 1], share)
+        for i, (name, share) in enumerate(shares.items())
+    }

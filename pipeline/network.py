@@ -1,0 +1,70 @@
+"""The model above the embedding tables, the same in training and in prediction."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pipeline import job
+from pipeline.features.encoder import KNOTS
+from pipeline.towers import TOWERS
+
+EMBEDDING_SCALE = 0.01  # the spread of starting weights
+
+
+class NumberEmbedding(nn.Module):
+    """A vector that is piecewise linear in each number, with a corner at every knot.
+
+    The weights are the steps from knot to knot, so small weights give a smooth curve.
+    """
+
+    def __init__(self, numbers: int, dim: int) -> None:
+        super().__init__()
+        self.steps = nn.Parameter(torch.randn(numbers, KNOTS, dim) * EMBEDDING_SCALE)
+        self.knots: Tensor
+        self.register_buffer("knots", torch.arange(-1.0, KNOTS - 1), persistent=False)
+
+    def forward(self, places: Tensor) -> Tensor:
+        """places [rows, numbers] -> [rows, numbers * dim]. The first step parts null from 0."""
+        passed = (places.T.unsqueeze(2) - (self.knots + 0.5)).clamp_(-0.5, 0.5)
+        return torch.bmm(passed, self.steps).transpose(0, 1).flatten(1)
+
+
+class Network(nn.Module):
+    def __init__(self, tables: int, numbers: int, domains: int, settings: job.Network) -> None:
+        super().__init__()
+        self.numbers = NumberEmbedding(numbers, settings.embedding_dim) if numbers else None
+        kind = TOWERS[settings.tower]
+        accepted = inspect.signature(kind).parameters
+        options = {name: value for name, value in settings if name in accepted}
+        self.tower = kind((tables + numbers) * settings.embedding_dim, domains, **options)
+        # What the tower made of each `auto`. A model keeps it, also when nights add domains.
+        self.settled = {
+            name: getattr(self.tower, name) for name in options if options[name] == "auto"
+        }
+        self.prior: Tensor  # the logit of the click rate, so that training starts from it
+        self.register_buffer("prior", torch.zeros(1))
+
+    def forward(
+        self, ids: Sequence[Tensor], numbers: Tensor, domain: Tensor, real: Tensor | None = None
+    ) -> Tensor:
+        """`ids` are the tables' pooled embeddings in order, [rows, any multiple of dim] each."""
+        with torch.autocast(domain.device.type, enabled=False):
+            inputs = torch.cat([*ids, self.numbers(numbers)] if self.numbers else [*ids], dim=1)
+        return self.tower(inputs, domain, real) + self.prior
+
+
+@dataclass(frozen=True)
+class BagTensors:
+    slots: Tensor
+    offsets: Tensor  # [rows + 1]
+
+
+def pool(matrix: Tensor, bag: BagTensors) -> Tensor:
+    """The mean of each row's embeddings; zeros for an empty list."""
+    return functional.embedding_bag(
+        bag.slots, matrix, bag.offsets, mode="mean", include_last_offset=True
+    )

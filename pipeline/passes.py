@@ -1,0 +1,126 @@
+"""One pass over the logs with Ray Data: a task for each item, and the results in order.
+
+A task's results are summaries or ready batches, not rows, so each travels as a one-row block, a
+parcel. Ray Data then neither merges nor splits them, and their order is that of the items.
+"""
+
+import pickle
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from functools import partial, update_wrapper
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import ray
+from ray.data import DataContext, Datasource, ReadTask, read_datasource
+from ray.data.block import BlockMetadata
+
+from pipeline import progress
+from pipeline.errors import RunError
+
+STALL_SECONDS = 1800
+MAX_TASKS = 512
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def gather(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`work(item)` for each item, computed on the cluster."""
+    for done, (parcel,) in enumerate(scatter(partial(_alone, work), items, 1), 1):
+        progress.update(f"{done / len(items):.0%}")
+        yield unpack(parcel)
+
+
+def scatter(
+    work: Callable[[Item], Sequence[Any]] | ray.ObjectRef, items: Sequence[Item], outputs: int
+) -> Iterator[list[ray.ObjectRef]]:
+    """For each item, parcels of the `outputs` results of `work`. They stay on the cluster."""
+    context = DataContext.get_current().copy()
+    context.target_max_block_size = 1
+    context.execution_options.preserve_order = True
+    context.enable_progress_bars = context.print_on_execution_start = False
+    with DataContext.current(context):
+        source = _Tasks(work if isinstance(work, ray.ObjectRef) else ray.put(work), items, outputs)
+        bundles = read_datasource(
+            source, override_num_blocks=len(items)
+        ).iter_internal_ref_bundles()
+    parcels: list[ray.ObjectRef] = []
+    while bundle := _unless_stalled(in_background(partial(next, bundles, None))):
+        parcels += bundle.block_refs
+        while len(parcels) >= outputs:
+            yield parcels[:outputs]
+            del parcels[:outputs]
+
+
+def unpack(parcel: ray.ObjectRef) -> Any:
+    content = pickle.loads(ray.get(parcel)["parcel"][0].as_buffer())
+    if isinstance(content, RunError):
+        raise content
+    return content
+
+
+def bundled(items: Sequence[Item]) -> list[Sequence[Item]]:
+    """Runs of items for one task each, so that the driver merges few summaries."""
+    size = max(1, min(4, len(items) // 16), -(-len(items) // MAX_TASKS))
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def in_background(action: Callable[[], Result]) -> Future[Result]:
+    """Unlike an executor's threads, this one never keeps a process from ending."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(action())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def stalled() -> RunError:
+    return RunError(
+        f"Nothing has moved for {STALL_SECONDS // 60} minutes. Check that the cluster still has "
+        "its nodes and free CPUs, and give the same command again."
+    )
+
+
+def _unless_stalled(future: Future[Result]) -> Result:
+    try:
+        return future.result(STALL_SECONDS)
+    except TimeoutError:
+        raise stalled() from None
+
+
+class _Tasks(Datasource):
+    def __init__(self, work: ray.ObjectRef, items: Sequence[Any], outputs: int) -> None:
+        super().__init__()
+        self._reads = [update_wrapper(partial(_perform, work, item, outputs), _perform) for item in items]
+
+    def get_name(self) -> str:
+        return "Logs"
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ReadTask]:
+        unknown = BlockMetadata(num_rows=None, size_bytes=None, exec_stats=None, input_files=None)
+        return [ReadTask(read, unknown) for read in self._reads]
+
+
+def _perform(work: ray.ObjectRef, item: Any, outputs: int) -> Iterator[pa.Table]:
+    try:
+        results = ray.get(work)(item)
+    except RunError as error:  # sent as a result, so that it arrives as it is and is not retried
+        results = [error] * outputs
+    assert len(results) == outputs
+    for result in results:
+        content = pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
+        yield pa.table({"parcel": pa.array([content], pa.large_binary())})
+
+
+def _alone(work: Callable[[Item], Result], item: Item) -> list[Result]:
+    return [work(item)]

@@ -1,0 +1,56 @@
+"""Batch prediction: every input row and column, plus `score` and `domain`."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline import progress
+from pipeline.cluster import connect
+from pipeline.errors import UserError
+from pipeline.logs.listing import list_files
+from pipeline.logs.scan import scan
+from pipeline.modelfiles import ModelFiles
+from pipeline.scoring.annotate import Annotation, Annotator
+from pipeline.scoring.handle import Scorer
+from pipeline.scoring.metrics import sigmoid
+from pipeline.storage import Location
+
+
+def predict_logs(
+    model: str, data: Sequence[str], output: str, score_column: str, domain_column: str
+) -> dict[str, Any]:
+    if score_column.casefold() == domain_column.casefold():
+        raise UserError("--score-column and --domain-column are the same; give two names.")
+    with progress.stage("scan") as stage:
+        files, folder = ModelFiles.open(Location.of(model)), Location.of(output)
+        log = scan(list_files(data))
+        if not log.rows:
+            raise UserError(f"{log.place}: there are no rows to score.")
+        names = {score_column: "--score-column", domain_column: "--domain-column"}
+        compute = partial(_columns, Scorer.of(files))
+        annotation = Annotation(names, files.columns, compute, files.manifest["id"])
+        annotator = Annotator.prepare(annotation, log, folder)
+        stage.outcome = f"{log.rows:,} rows in {progress.counted(len(log.files), 'file')}"
+    lacking = log.lacking(files.columns)
+    for name, rows in lacking.items():
+        progress.note(f'{rows:,} rows are in files without "{name}", and score as if it were null.')
+    shared = [folder, files.folder, log.files[0].location]
+    with connect(shared=shared), progress.stage("predict") as stage:
+        annotator.write(log)
+        seconds = stage.seconds
+        stage.outcome = f"{log.rows / seconds:,.0f} rows/s"
+    return {
+        "model": str(files.folder),
+        "output": str(folder),
+        "rows": log.rows,
+        "rows_lacking": lacking,
+        "rows_per_second": log.rows / seconds,
+    }
+
+
+def _columns(scorer: Scorer, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    logits, domains = scorer(rows)
+    return sigmoid(logits), domains

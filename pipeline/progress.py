@@ -1,0 +1,62 @@
+"""What a person sees while a command works: a live line on a terminal, plain lines in a log."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from rich.console import Console
+from rich.status import Status
+from rich.text import Text
+
+LOG_EVERY_SECONDS = 10
+
+console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+_open_stages: list["Stage"] = []
+
+
+class Stage:
+    """One step of a command. `outcome` is printed beside its name when it ends."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.outcome = ""
+        self._started = self._logged = time.monotonic()
+        self._status = Status(Text(name), console=console) if console.is_terminal else None
+
+    @property
+    def seconds(self) -> float:
+        return round(time.monotonic() - self._started, 2)
+
+    def update(self, text: str) -> None:
+        if self._status:
+            self._status.update(Text(f"{self.name:<10}{self.seconds:6.0f} s  {text}"))
+        elif time.monotonic() - self._logged >= LOG_EVERY_SECONDS:
+            self._logged = time.monotonic()
+            console.print(f"  {self.name:<10}{self.seconds:6.0f} s  {text}")
+
+
+@contextmanager
+def stage(name: str) -> Iterator[Stage]:
+    current = Stage(name)
+    _open_stages.append(current)
+    try:
+        with current._status or nullcontext():
+            yield current
+    finally:
+        _open_stages.pop()
+    line = f" {name:<10}{current.seconds:6.1f} s  {current.outcome}".rstrip()
+    console.print(Text.assemble(("✓", "green"), line))
+
+
+def update(text: str) -> None:
+    """Says how far the current stage has come."""
+    if _open_stages:
+        _open_stages[-1].update(text)
+
+
+def note(text: str) -> None:
+    console.print(Text.assemble(("!", "yellow"), f" {text}"))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

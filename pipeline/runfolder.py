@@ -1,0 +1,94 @@
+"""A run's folder: its identity, and the saved result of each finished stage."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from pipeline import __version__, progress
+from pipeline.job import Job
+from pipeline.jobfile import dump_job
+from pipeline.logs.listing import LogFile
+from pipeline.storage import Location, require_format, require_writable
+
+FORMAT = 1
+
+# These change how a run is carried out, and not what it computes.
+_NOT_IDENTITY: dict[str, Any] = {
+    "output": True,
+    "data": {"train", "valid", "test"},  # the files that they match count in their place
+    "train": {"workers", "device", "checkpoint_seconds", "checkpoint_steps", "retries"},
+    "retrain": True,
+}
+
+
+def model_root(job: Job) -> Location:
+    return Location.of(job.output) / job.name
+
+
+def fingerprint(settings: object, files: Iterable[LogFile] = ()) -> str:
+    listing = [(file.location.url, file.size, file.version) for file in files]
+    return hashlib.sha256(json.dumps([settings, listing]).encode()).hexdigest()[:12]
+
+
+def run_id(job: Job, files: dict[str, Iterable[LogFile]], *more: object) -> str:
+    listings = {split: fingerprint(None, found) for split, found in files.items()}
+    settings = job.model_dump(mode="json", exclude=_NOT_IDENTITY)
+    return fingerprint([settings, listings, more, __version__])
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    location: Location
+    seconds: dict[str, float] = field(default_factory=dict)  # by stage, as first computed
+
+    @classmethod
+    def open(cls, parent: Location, name: str, job: Job, fresh: bool = False) -> "RunFolder":
+        """The latest take of a run, or with `fresh` a new one. A finished take may be live, so it
+        is left alone, and the next is called NAME-2."""
+        require_writable(parent)
+        takes = (parent / (name if take == 1 else f"{name}-{take}") for take in count(1))
+        folder = following = next(takes)
+        while (following / "job.yaml").is_file():
+            folder, following = following, next(takes)
+        if fresh and cls(folder).is_finished:
+            folder = following
+        elif fresh:
+            folder.remove()
+        if not (folder / "job.yaml").is_file():
+            (folder / "job.yaml").write_bytes(dump_job(job).encode())
+        return cls(folder)
+
+    def __truediv__(self, name: str) -> Location:
+        return self.location / name
+
+    @property
+    def id(self) -> str:
+        return self.location.name
+
+    @property
+    def is_finished(self) -> bool:
+        return (self / "metrics.json").is_file()
+
+    def metrics(self) -> dict[str, Any]:
+        return require_format((self / "metrics.json").read_json(), FORMAT, self.location)
+
+    def once(self, name: str, compute: Callable[[], Any], outcome: Callable[[Any], str]) -> Any:
+        """Runs a stage unless it has finished before. Its result is JSON. Of two overlapping runs
+        the first to finish a stage decides its result, so both go on from the same."""
+        file = self._record(name)
+        with progress.stage(name) as stage:
+            if not (earlier := file.is_file()):
+                file.create_json({"format": FORMAT, "result": compute(), "seconds": stage.seconds})
+            saved = require_format(file.read_json(), FORMAT, file)
+            stage.outcome = outcome(saved["result"]) + " (done before)" * earlier
+        self.seconds[name] = saved["seconds"]
+        return saved["result"]
+
+    def forget(self, name: str) -> None:
+        self._record(name).remove()
+
+    def _record(self, name: str) -> Location:
+        return self.location / "stages" / f"{name}.json"

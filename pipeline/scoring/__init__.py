@@ -1,0 +1,1 @@
+"""Scores from an exported model: in one process, and over whole logs."""

@@ -1,0 +1,139 @@
+"""Writes a log back with new columns, into a folder that never looks complete before it is.
+
+Until the end the folder holds `INCOMPLETE`, which is no parquet and so stops any reader of the
+folder. Parts wait under `_temporary/`, and the same command again keeps the finished ones.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline.errors import UserError
+from pipeline.logs.canonical import canonical
+from pipeline.logs.columns import Columns
+from pipeline.logs.pieces import Piece
+from pipeline.logs.reading import read_raw
+from pipeline.logs.scan import Log
+from pipeline.logs.unify import conform
+from pipeline.runfolder import fingerprint
+from pipeline.storage import Location, patiently, require_writable
+
+MARKER = "INCOMPLETE"
+STAGING = "_temporary"
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """New columns, and how to compute them from a canonical table of `reads`."""
+
+    names: dict[str, str]  # each new column, and the option that renames it
+    reads: Columns
+    compute: Callable[[pa.Table], Sequence[np.ndarray]]
+    source: object  # JSON that identifies the model
+
+
+@dataclass(frozen=True)
+class Annotator:
+    annotation: Annotation
+    folder: Location
+    schema: pa.Schema | None
+
+    @classmethod
+    def prepare(cls, annotation: Annotation, log: Log, folder: Location) -> "Annotator":
+        """Makes every check that needs no Ray, and writes nothing that stays."""
+        log.require(annotation.reads, everywhere=True)
+        taken = {name.casefold(): name for name in log.names}
+        for name, option in annotation.names.items():
+            if name.casefold() in taken:
+                raise UserError(
+                    f'{log.place}: there is already a column "{taken[name.casefold()]}". Name the '
+                    f"new one something else, as in {option} predicted_{name}."
+                )
+        marker = folder / MARKER
+        if marker.is_file() and marker.read_json() != _task(annotation, log):
+            raise UserError(
+                f"{folder}: another command left unfinished output here. Delete the folder, or "
+                "choose another."
+            )
+        if not marker.is_file() and (folder.is_file() or _visible(folder)):
+            raise UserError(f"{folder}: this already holds files. Choose a new or empty folder.")
+        require_writable(folder)
+        return cls(annotation, folder, log.unified_schema())
+
+    def write(self, log: Log) -> None:
+        from pipeline.passes import gather
+
+        folder, staging = self.folder, self.folder / STAGING
+        (folder / MARKER).write_json(_task(self.annotation, log))
+        done = {file.name for file in (*folder.children(), *staging.children())}
+        todo = [task for task in enumerate(log.pieces) if _part(task[0], 0) not in done]
+        try:
+            for _ in gather(self._write_piece, todo) if todo else ():
+                pass
+        except UserError:  # the input must change, so nothing here can be used again
+            staging.remove()
+            (folder / MARKER).remove()
+            raise
+        for part in _visible(staging):
+            _move(part, folder / part.name)
+        staging.remove()
+        (folder / "_SUCCESS").write_bytes(b"")
+        (folder / MARKER).remove()
+
+    def _write_piece(self, task: tuple[int, Piece]) -> None:
+        number, piece = task
+        tables, reads = list(read_raw(piece)), self.annotation.reads
+        rows = [canonical(table, reads, str(file), fill=True) for file, table in tables]
+        added = self.annotation.compute(pa.concat_tables(rows).combine_chunks())
+        parts = [conform(table, self.schema) for _, table in tables]
+        if self.schema is not None:
+            parts = [pa.concat_tables(parts)]
+        stop = piece.rows
+        for index, table in reversed(list(enumerate(parts))):  # part 0 marks the piece as done
+            start = stop - len(table)
+            for name, values in zip(self.annotation.names, added, strict=True):
+                table = table.append_column(name, [values[start:stop]])
+            sink = pa.BufferOutputStream()
+            pq.write_table(table, sink, use_dictionary=_text_columns(table.schema))
+            (self.folder / STAGING / _part(number, index)).write_bytes(memoryview(sink.getvalue()))
+            stop = start
+
+
+def _text_columns(schema: pa.Schema) -> list[str]:
+    """Dictionaries pay on text. On ids and scores they double the time of writing."""
+    return [
+        f"{field.name}.list.element" if pa.types.is_nested(field.type) else field.name
+        for field in schema
+        if not pa.types.is_primitive(field.type)
+    ]
+
+
+def _task(annotation: Annotation, log: Log) -> dict[str, str]:
+    return {
+        "about": "mdctr has not finished this folder. The same command again completes it.",
+        "task": fingerprint([annotation.source, list(annotation.names)], log.files),
+    }
+
+
+def _part(piece: int, index: int) -> str:
+    return f"part-{piece:06d}-{index:05d}.parquet"
+
+
+def _visible(folder: Location) -> list[Location]:
+    """Without the drafts that a killed writer leaves."""
+    return [file for file in folder.children() if not file.is_draft]
+
+
+def _move(source: Location, target: Location) -> None:
+    def move() -> None:
+        with suppress(FileNotFoundError):  # a retry can find its own work done
+            if source.is_local:
+                source.fs.mv(source.path, target.path)
+            else:
+                source.fs.cp_file(source.path, target.path)
+
+    patiently(target, move)

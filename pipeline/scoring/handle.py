@@ -1,0 +1,34 @@
+"""A model as tasks refer to it. Only the tasks import torch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.modelfiles import ModelFiles
+from pipeline.storage import Location
+
+
+@dataclass(frozen=True)
+class Scorer:
+    folder: Location
+    model_id: str
+    negative_sampling_rate: float
+
+    @classmethod
+    def of(cls, model: ModelFiles) -> "Scorer":
+        return cls(model.folder, model.manifest["id"], model.manifest["negative_sampling_rate"])
+
+    def __call__(self, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        """Logits and domains for a canonical table."""
+        from pipeline.scoring.model import shared_model
+
+        return shared_model(self.folder, self.model_id).score(rows)
+
+    def outcomes(self, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        """Labels, and weights under which the rows stand for the traffic before any sampling."""
+        labels = rows["label"].to_numpy()
+        weights = np.where(labels, 1.0, 1 / self.negative_sampling_rate)
+        if "weight" in rows.column_names:
+            weights *= rows["weight"].to_numpy()
+        return labels, weights

@@ -1,0 +1,107 @@
+"""Metrics from sums that merge across tasks, so memory does not grow with the rows.
+
+Rows are tallied in bins of the logit 0.0005 wide. Only AUC feels the bins: two rows in one bin
+count as tied, which moves it by about 1e-6.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from pipeline.sums import KeyedSums, sum_by_key
+
+BINS = 1 << 16
+LOGIT_LIMIT = 16.0
+CURVE_POINTS = 20
+_ROWS, _MISSES, _CLICKS, _SCORE, _LOSS = range(5)
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.exp(-np.logaddexp(0, -logits))
+
+
+def log_losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return np.logaddexp(0, np.where(labels, -logits, logits).astype(np.float64))
+
+
+def area_under_curve(misses: np.ndarray, clicks: np.ndarray) -> float | None:
+    """From the weight of each class at each score, lowest first. None when a class is absent."""
+    pairs = misses.sum() * clicks.sum()
+    return float(clicks @ (np.cumsum(misses) - misses / 2) / pairs) if pairs else None
+
+
+def group_areas(
+    groups: np.ndarray, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each group with both classes: one of its rows, its AUC, and its weight."""
+    order = np.lexsort((logits, groups))
+    groups, logits, labels, weights = groups[order], logits[order], labels[order], weights[order]
+    opens_group = np.append(True, groups[1:] != groups[:-1])[: len(groups)]
+    opens_tie = opens_group | np.append(True, logits[1:] != logits[:-1])[: len(groups)]
+    tie, group = np.cumsum(opens_tie) - 1, (np.cumsum(opens_group) - 1)[opens_tie]
+    clicks, misses = np.bincount(tie, weights * labels), np.bincount(tie, weights * (1 - labels))
+    all_clicks, all_misses = np.bincount(group, clicks), np.bincount(group, misses)
+    below = np.cumsum(misses) - misses / 2 - (np.cumsum(all_misses) - all_misses)[group]
+    mixed = (all_clicks > 0) & (all_misses > 0)
+    areas = np.bincount(group, clicks * below)[mixed] / (all_clicks * all_misses)[mixed]
+    return order[opens_group][mixed], areas, (all_clicks + all_misses)[mixed]
+
+
+@dataclass
+class Tally:
+    sums: KeyedSums = field(default_factory=KeyedSums)  # by domain * BINS + bin
+
+    @classmethod
+    def of(
+        cls, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, domains: Any = 0
+    ) -> Self:
+        place = (np.nan_to_num(logits) + LOGIT_LIMIT) * (BINS / (2 * LOGIT_LIMIT))
+        keys = np.int64(BINS) * domains + np.clip(place, 0, BINS - 1).astype(np.int64)
+        terms = (1 - labels, labels, sigmoid(logits.astype(float)), log_losses(logits, labels))
+        weighted = [weights.astype(float) * term for term in terms]
+        tally = cls()
+        tally.sums.add(*sum_by_key(keys, np.stack([np.ones(len(keys)), *weighted], axis=1)))
+        return tally
+
+    def merge(self, other: "Tally") -> None:
+        self.sums.merge(other.sums)
+
+    @property
+    def loss_total(self) -> float:
+        return float(self.sums.totals()[1][:, _LOSS].sum())
+
+    def overall(self) -> dict[str, Any]:
+        return _metrics(self._pooled())
+
+    def by_domain(self) -> dict[int, dict[str, Any]]:
+        keys, bins = self.sums.totals()
+        domains, starts = np.unique(keys // BINS, return_index=True)
+        return dict(zip(domains.tolist(), map(_metrics, np.split(bins, starts[1:])), strict=True))
+
+    def calibration_curve(self) -> list[dict[str, float]]:
+        """Mean score against click rate, in bands of about equal weight."""
+        bins = self._pooled()
+        weight = bins[:, _MISSES] + bins[:, _CLICKS]
+        bands = ((np.cumsum(weight) - weight / 2) / weight.sum() * CURVE_POINTS).astype(np.int64)
+        points = map(_metrics, sum_by_key(bands, bins)[1][:, None])
+        shown = ("rows", "mean_score", "click_rate")
+        return [{key: one[key] for key in shown} for one in points if one["logloss"] is not None]
+
+    def _pooled(self) -> np.ndarray:
+        keys, bins = self.sums.totals()
+        return sum_by_key(keys % BINS, bins)[1]
+
+
+def _metrics(bins: np.ndarray) -> dict[str, Any]:
+    """A figure that the rows cannot give, such as the AUC of one class, is None."""
+    rows, misses, clicks, score, loss = bins.sum(axis=0).tolist()
+    weight = misses + clicks
+    return {
+        "rows": round(rows),
+        "auc": area_under_curve(bins[:, _MISSES], bins[:, _CLICKS]),
+        "logloss": loss / weight if weight else None,
+        "calibration": score / clicks if clicks else None,
+        "click_rate": clicks / weight if weight else None,
+        "mean_score": score / weight if weight else None,
+    }

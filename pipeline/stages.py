@@ -1,0 +1,122 @@
+"""The stages that commands are made of. Each saves its result, and is not run twice."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pipeline.domains.discover import Discovery, discover
+from pipeline.features.encoder import Encoder
+from pipeline.features.profile import Profile, profile_logs
+from pipeline.inputs import Inputs, Roles
+from pipeline.job import Job
+from pipeline.logs import splits as splitting
+from pipeline.logs.scan import Log
+from pipeline.logs.splits import Range, Slice, Splits
+from pipeline.modelfiles import ModelFiles
+from pipeline.passes import bundled, gather
+from pipeline.progress import counted
+from pipeline.runfolder import RunFolder
+from pipeline.scoring import evaluate as evaluation
+from pipeline.scoring.handle import Scorer
+
+TIME_SAMPLE_ROWS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Profiled:
+    """The logs, split and summarised."""
+
+    roles: Roles
+    splits: Splits
+    profile: Profile
+
+    def slices(self, split: str) -> list[tuple[Slice, int]]:
+        return self.profile.counted(self.splits, split)
+
+
+def cut(run: RunFolder, log: Log, shares: dict[str, float], roles: Roles) -> Splits:
+    """Cuts a log into the named shares: by time if the job has one, else by hash."""
+    cuts = None
+    if (time := roles.data.time) and len(shares) > 1:
+
+        def find_cuts() -> list[int]:
+            rate = TIME_SAMPLE_ROWS / log.rows
+            work = partial(splitting.sample_times, columns=roles.reader.columns, rate=rate)
+            times = np.concatenate(list(gather(work, bundled(log.pieces))))
+            return splitting.time_cuts(times, list(shares.values()), time)
+
+        def first_held_out(cuts: list[int]) -> str:
+            return f"rows from {np.datetime64(cuts[0], 'us').astype('M8[m]')} UTC are held out"
+
+        cuts = run.once("split", find_cuts, first_held_out)
+    ranges = splitting.ranges(shares, cuts)
+    return {name: splitting.slices(log, keep) for name, keep in ranges.items()}
+
+
+def split(run: RunFolder, inputs: Inputs) -> Splits:
+    given = {name: splitting.slices(log, Range()) for name, log in inputs.logs.items()}
+    return given | dict(cut(run, inputs.logs["train"], inputs.shares, inputs.roles))
+
+
+def profile(
+    run: RunFolder,
+    job: Job,
+    roles: Roles,
+    splits: Splits,
+    earlier: Encoder | None = None,
+    generation: int = 0,
+) -> Profiled:
+    made: list[Profile] = []
+
+    def compute() -> dict[str, Any]:
+        size = job.domains.sample_rows
+        made.append(profile_logs(splits, roles, job.features, size, earlier, generation))
+        made[0].save(run / "profile")
+        return made[0].facts
+
+    def outcome(facts: dict[str, Any]) -> str:
+        rows = ", ".join(f"{one['rows']:,} {name}" for name, one in facts["splits"].items())
+        ids = sum(feature.get("ids", 0) for feature in facts["features"].values())
+        return f"{rows} rows; {counted(ids, 'id')}"
+
+    facts = run.once("profile", compute, outcome)
+    try:
+        found = made[0] if made else Profile.load(run / "profile", roles.inputs, facts)
+    except FileNotFoundError:  # an overlapping run has finished, and removed the samples
+        compute()
+        found = made[0]
+    return Profiled(roles, splits, found)
+
+
+def find_domains(logs: Profiled, job: Job) -> Discovery:
+    sample, roles = logs.profile.sample, logs.roles
+    return discover(sample, roles.features, roles.metadata, job.domains, job.train.seed, on_ray)
+
+
+def partition(run: RunFolder, find: Callable[[], Discovery]) -> Discovery:
+    def outcome(found: dict[str, Any]) -> str:
+        method = f", by {found['method']}" * (found["method"] != "none")
+        return counted(found["count"], "domain") + method
+
+    return Discovery.from_json(run.once("partition", lambda: find().to_json(), outcome))
+
+
+def evaluate(
+    run: RunFolder, logs: Profiled, model: ModelFiles, splits: Sequence[str] = ("valid", "test")
+) -> dict[str, Any]:
+    def compute() -> dict[str, Any]:
+        slices = {name: logs.slices(name) for name in splits}
+        roles = logs.roles
+        return evaluation.evaluate(Scorer.of(model), roles.reader, slices, roles.data.group)
+
+    def outcome(metrics: dict[str, Any]) -> str:
+        return counted(sum(one["rows"] for one in metrics.values()), "row")
+
+    return run.once("evaluate", compute, outcome)
+
+
+def on_ray(work: Callable[[Any], Any], blocks: Sequence[Any]) -> list[Any]:
+    return list(gather(work, blocks))

@@ -1,0 +1,69 @@
+"""Keeps the terminal for mdctr's own words, and ends the process with the right status."""
+
+import json
+import logging
+import os
+import signal
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from rich.console import Console, RenderableType
+
+from pipeline import progress
+from pipeline.errors import RunError
+
+INTERRUPTED = 130
+
+
+def perform(
+    action: Callable[[], Any],
+    show: Callable[[Any], RenderableType],
+    as_json: bool = False,
+    status: Callable[[Any], int] = lambda result: 0,
+) -> NoReturn:
+    """Runs a command. Whatever libraries and Ray's processes print goes to a log file."""
+    out, err = (os.fdopen(os.dup(fd), "w", errors="replace") for fd in (1, 2))
+    progress.console = _console(err)
+    descriptor, log = tempfile.mkstemp(prefix="mdctr-", suffix=".log")
+    for fd in (1, 2):
+        os.dup2(descriptor, fd)
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s %(message)s")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        result = action()
+        with suppress(BrokenPipeError):
+            if as_json:
+                print(json.dumps(result, indent=1), file=out, flush=True)
+            else:
+                _console(out).print(show(result))
+        code = status(result)
+    except RunError as error:
+        traceback.print_exception(error.__cause__) if error.__cause__ else None
+        where = f"\nDetails: {log}" if error.__cause__ else ""
+        progress.console.print(f"mdctr: {error}{where}")
+        code = error.exit_status
+    except KeyboardInterrupt:
+        progress.console.print("Stopped. The same command goes on from here.")
+        code = INTERRUPTED
+    except Exception:
+        progress.console.print(f"{traceback.format_exc()}mdctr failed. Ray's output is in {log}")
+        code = 1
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if not os.fstat(descriptor).st_size:
+        os.remove(log)
+    os._exit(code)  # everything is saved, and tearing down torch and Ray takes a second
+
+
+def _console(file: Any) -> Console:
+    try:
+        width = os.get_terminal_size(file.fileno()).columns or None
+    except OSError:
+        width = 160  # a log
+    return Console(
+        file=file, width=width, highlight=False, markup=False, emoji=False, soft_wrap=True
+    )

@@ -1,0 +1,1 @@
+"""Training on Ray Train workers that hold TorchRec shards."""

@@ -1,0 +1,40 @@
+"""What the driver hands to the training workers. Plain values, so the driver needs no TorchRec."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline import job
+from pipeline.features.encoded import Encoded
+from pipeline.storage import Location
+from pipeline.training.recipe import Recipe
+from pipeline.training.tables import Table
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    tables: tuple[Table, ...]
+    numbers: int
+    domains: int
+    network: job.Network
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """The exported model to begin from, and the parts of it that begin anew."""
+
+    model: Location
+    reassigned: dict[str, np.ndarray]  # by table: slots that now stand for other ids
+    new_domains: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    blueprint: Blueprint
+    recipe: Recipe
+    valid: Encoded
+    checkpoints: Location
+    checkpoint_seconds: float
+    checkpoint_steps: int | None
+    warm: WarmStart | None

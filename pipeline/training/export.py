@@ -1,0 +1,69 @@
+"""The export stage: the best checkpoint becomes a model, a few rows at a time."""
+
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pipeline import __version__, job
+from pipeline.domains.partition import Partition
+from pipeline.features.encoder import Encoder
+from pipeline.modelfiles import FORMAT, LINEAGE, MANIFEST, ModelFiles
+from pipeline.storage import Location
+from pipeline.tensorfile import Streamed, row_ranges
+from pipeline.training.saved import Saved, block_key
+
+
+def export(
+    saved: Saved,
+    encoder: Encoder,
+    partition: Partition,
+    network: job.Network,
+    folder: Location,
+    negative_sampling_rate: float,
+    lineage: dict[str, Any],
+) -> ModelFiles:
+    """`lineage` records what the model has trained on, for the warm start that may follow."""
+    manifest = {
+        "format": FORMAT,
+        "mdctr": __version__,
+        "id": uuid.uuid4().hex,
+        "inputs": encoder.inputs.to_json(),
+        "table_rows": [vocabulary.rows for vocabulary in encoder.vocabularies],
+        "network": network.model_dump(mode="json"),
+        "negative_sampling_rate": negative_sampling_rate,
+        "partition": partition.to_json(),
+    }
+    model = ModelFiles(folder, manifest)
+    owners = [name.removeprefix("weights.") for name in saved.blocks if name.startswith("weights.")]
+    served = {
+        owner: f"average.{owner}" if f"average.{owner}" in saved.blocks else f"weights.{owner}"
+        for owner in owners
+    }
+    tables = [served.pop(f"table_{index}") for index in range(len(model.table_rows))]
+    dim = network.embedding_dim
+
+    def embeddings() -> Iterator[np.ndarray]:
+        for name, rows in zip(tables, model.table_rows, strict=True):
+            for start, stop in row_ranges(0, rows, dim):
+                part = np.empty((stop - start, dim), np.float32)
+                for region, values in saved.overlaps(name, range(start, stop), range(dim)):
+                    part[region] = values
+                yield part
+
+    shape = (sum(model.table_rows), dim)
+    model.embeddings.write({"embeddings": Streamed(shape, embeddings, np.dtype(np.float32))})
+    model.dense.write({owner: saved.blocks[name][0].streamed() for owner, name in served.items()})
+    model.encoder_file.write(encoder.to_tensors())
+    model.state.write(
+        {
+            block_key(name, block.row, block.column): block.streamed()
+            for name, blocks in saved.blocks.items()
+            for block in blocks
+            if name not in tables
+        }
+    )
+    (folder / LINEAGE).write_json(lineage)
+    (folder / MANIFEST).create_json(manifest)
+    return ModelFiles.open(folder)

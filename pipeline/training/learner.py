@@ -1,0 +1,179 @@
+"""One worker's model and optimizers: steps, scores, and every tensor that a checkpoint needs."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torchrec.distributed import TrainPipelineSparseDist
+from torchrec.distributed.comm import get_local_size
+from torchrec.distributed.planner import Topology
+
+from pipeline.features.encoded import Encoded
+from pipeline.network import Network
+from pipeline.training.assignment import Blueprint
+from pipeline.training.recipe import Recipe
+from pipeline.training.sharding import Replica, SumOverWorkers, Trainable, distribute
+
+DOMAIN_RATE = 5  # a domain's own weights see few rows, so they learn this much faster
+DOMAIN_DECAY = 0.1
+SHARED_DECAY = 0.01
+FIRST_GRADIENT = 1e-3  # Adagrad starts as if each id had met gradients of this size
+
+
+@dataclass(frozen=True)
+class View:
+    """A live tensor, and where it lies within the whole tensor of that name."""
+
+    name: str
+    tensor: Tensor
+    row: int = 0
+    column: int = 0
+    is_shard: bool = False  # otherwise every worker has the same
+
+
+class Learner:
+    def __init__(self, blueprint: Blueprint, recipe: Recipe, device: torch.device) -> None:
+        self.recipe, self.device = recipe, device
+        self.step = 0  # over all epochs
+        workers = dist.get_world_size()
+        torch.manual_seed(recipe.seed)
+        tables, settings = blueprint.tables, blueprint.network
+        self.network = Network(len(tables), blueprint.numbers, blueprint.domains, settings)
+        self.network.prior.fill_(math.log(recipe.click_rate / (1 - recipe.click_rate)))
+        if workers > 1:
+            self.network.tower.sum_over_workers = SumOverWorkers.apply
+        self.replica = Replica(tables, self.network, settings.embedding_dim)
+        self.replica.loss_scale = workers / recipe.batch_size  # gradients are averaged
+        self.replica.use_bf16 = _use_bf16(recipe.precision, device)
+        self.model = distribute(
+            Trainable(self.replica),
+            _topology(device, workers),
+            -(-recipe.batch_size // workers),
+            recipe.sharded_learning_rate,
+            device,
+        )
+        self._weights = list(self.replica.parameters())
+        self._averages = [weight.detach().clone() for weight in self._weights]
+        self._optimizer = self._adam()
+        self._pipeline = TrainPipelineSparseDist(self.model, self._optimizer, device)
+        for view in self.views():
+            if view.name.startswith("accumulator."):
+                view.tensor.fill_((FIRST_GRADIENT / recipe.batch_size) ** 2)
+
+    def train(self, batches: Iterable[Encoded]) -> Iterator[Tensor]:
+        """Takes a step for each batch, and yields this worker's loss after it."""
+        self.model.train()
+        self.network.tower.set_progress(self.recipe.progress(self.step))
+        for loss, _ in self._run(batches):
+            self.step += 1
+            with torch.no_grad():
+                rate = self.recipe.average_rate(self.step)
+                torch._foreach_lerp_(self._averages, self._weights, rate)
+            self.network.tower.set_progress(self.recipe.progress(self.step))
+            yield loss
+
+    @torch.no_grad()
+    def score(self, batches: Iterable[Encoded]) -> Tensor:
+        """Logits of the model as it would be exported. Every worker passes as many batches."""
+        self.model.eval()
+        with self._averaged():
+            return torch.cat([logits for _, logits in self._run(batches)])
+
+    def views(self) -> Iterator[View]:
+        for name, buffer in self.network.state_dict().items():
+            if name not in dict(self.network.named_parameters()):
+                yield View(f"weights.{name}", buffer)
+        named = zip(self.replica.named_parameters(), self._averages, strict=True)
+        for (name, weight), average in named:
+            kinds = {"weights": weight.detach(), "average": average} | self._optimizer.state[weight]
+            for kind, tensor in kinds.items():
+                if weight is not self.replica.tables:
+                    yield View(f"{kind}.{name.removeprefix('network.')}", tensor)
+                    continue
+                for table, start in self.replica.batcher.starts.items():
+                    part = tensor[start : start + table.rows] if tensor.ndim else tensor
+                    yield View(f"{kind}.{table.name}", part)
+        yield from self._shard_views()
+
+    def placement(self) -> dict[str, dict[str, Any]]:
+        """How each sharded table is cut, and which worker holds each part."""
+        plan: Any = self.model.plan.get_plan_for_module("sharded") or {}
+        return {name: {"cut": t.sharding_type, "workers": t.ranks} for name, t in plan.items()}
+
+    def _shard_views(self) -> Iterator[View]:
+        weights = self.model.state_dict()
+        states = self.model.fused_optimizer.state_dict()["state"]
+        for table in self.replica.batcher.sharded:
+            key = f"sharded.embedding_bags.{table.name}.weight"
+            if not (shards := _in_order(weights[key])):
+                continue
+            sums = _in_order(states[key][f"{table.name}.momentum1"])
+            for shard, accumulator in zip(shards, sums, strict=True):
+                row, column = shard.metadata.shard_offsets
+                yield View(f"weights.{table.name}", shard.tensor.detach(), row, column, True)
+                yield View(f"accumulator.{table.name}", accumulator.tensor, row, column, True)
+
+    def _run(self, batches: Iterable[Encoded]) -> Iterator[tuple[Tensor, Tensor]]:
+        tensors = map(self.replica.batcher, batches)
+        return iter(lambda: self._pipeline.progress(tensors), None)  # ends on StopIteration
+
+    def _adam(self) -> torch.optim.Adam:
+        own = {f"tower.{name}" for name in self.network.tower.per_domain()}
+        groups: dict[str, list[Tensor]] = {"embedding": [], "domain": [], "shared": []}
+        for name, weight in self.replica.named_parameters():
+            name = name.removeprefix("network.")
+            kind = "domain" if name in own else "shared" if "tower." in name else "embedding"
+            groups[kind].append(weight)
+        rate = self.recipe.learning_rate
+        options: dict[str, dict[str, Any]] = {
+            # An L2 penalty acts as a prior: the fewer rows an id has, the more it shrinks.
+            "embedding": {
+                "weight_decay": self.recipe.embedding_decay,
+                "decoupled_weight_decay": False,
+            },
+            "domain": {"weight_decay": DOMAIN_DECAY, "lr": DOMAIN_RATE * rate},
+            "shared": {"weight_decay": SHARED_DECAY},
+        }
+        used = [{"params": weights, **options[kind]} for kind, weights in groups.items() if weights]
+        optimizer = torch.optim.Adam(used, rate, fused=True, decoupled_weight_decay=True)
+        for weight in self._weights:  # Adam would wait for the first step, too late to restore into
+            moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+            optimizer.state[weight] = {"step": weight.new_zeros(()), **moments}
+        return optimizer
+
+    @contextmanager
+    def _averaged(self) -> Iterator[None]:
+        current = [weight.clone() for weight in self._weights]
+        torch._foreach_copy_(self._weights, self._averages)
+        yield
+        torch._foreach_copy_(self._weights, current)
+
+
+def _in_order(sharded: Any) -> list[Any]:
+    return sorted(sharded.local_shards(), key=lambda shard: shard.metadata.shard_offsets)
+
+
+def _use_bf16(precision: str, device: torch.device) -> bool:
+    if precision != "auto":
+        return precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def _topology(device: torch.device, workers: int) -> Topology:
+    local = get_local_size(workers)
+    on_gpu = device.type == "cuda"
+    return Topology(
+        world_size=workers,
+        compute_device=device.type,
+        local_world_size=local,
+        hbm_cap=torch.cuda.get_device_properties(device).total_memory if on_gpu else None,
+        ddr_cap=psutil.virtual_memory().total // local,
+    )

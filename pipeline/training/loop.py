@@ -1,0 +1,228 @@
+"""What each training worker runs: resume, then epochs of steps, validations and checkpoints."""
+
+import math
+import time
+import uuid
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from dataclasses import asdict, dataclass, field
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import ray
+import torch
+import torch.distributed as dist
+
+from pipeline.errors import RunError
+from pipeline.features.encoded import Encoded
+from pipeline.logs.hashing import mix
+from pipeline.passes import in_background
+from pipeline.scoring.metrics import Tally
+from pipeline.training import checkpoint
+from pipeline.training.assignment import Assignment
+from pipeline.training.feed import Stream
+from pipeline.training.learner import Learner
+from pipeline.training.order import padded
+from pipeline.training.restore import newest_usable, restore, snapshot, warm_start
+
+AGREE_EVERY_STEPS = 32  # workers compare notes this often; in between, none waits for the host
+CURVE_POINTS = 8  # validations in a run that is long enough to afford them
+KEEP_CHECKPOINTS = 2
+
+
+@dataclass
+class State:
+    """The same on every worker. Row order follows from the seed and `step`; nothing else is random."""
+
+    step: int = 0  # over all epochs
+    epochs: list[dict[str, int]] = field(default_factory=list)  # `rows` seen, and their `checksum`
+    history: list[dict[str, Any]] = field(default_factory=list)
+    loss_sum: float = 0.0  # since the last validation
+    seconds: float = 0.0  # spent in steps
+    best: str | None = None
+    best_epoch: int = 0
+    best_loss: float | None = None
+    statistics: dict[str, Any] = field(default_factory=dict)  # the best tower's
+
+
+class Loop:
+    def __init__(self, assignment: Assignment, feed: Any, device: torch.device) -> None:
+        self.assignment, self.recipe, self.feed = assignment, assignment.recipe, feed
+        self.rank, self.workers = dist.get_rank(), dist.get_world_size()
+        self.learner = Learner(assignment.blueprint, self.recipe, device)
+        self.state = State()
+        self._attempt = _gathered(uuid.uuid4().hex[:8])[0]
+        self._upload: Future[None] | None = None
+        self._saved_at = self._timed_at = time.monotonic()
+        self._unshared = _Unshared(torch.zeros((), device=device))
+
+    def run(self) -> dict[str, Any]:
+        self._resume()
+        state, recipe = self.state, self.recipe
+        stream = Stream(self.feed, recipe, self.rank, self.workers)
+        while not self._is_finished():
+            epoch, first = divmod(state.step, recipe.steps_per_epoch)
+            if not first:
+                state.epochs.append({"rows": 0, "checksum": 0})
+            batches = stream.epoch(epoch, first)
+            for stop in self._validation_steps(epoch):
+                if stop > state.step:
+                    self._train(islice(batches, stop - state.step), stop)
+                    self._validate()
+        self._finish_upload()
+        dist.barrier()
+        return asdict(state) | {
+            "workers": self.workers,
+            "device": self.learner.device.type,
+            "precision": "bf16" if self.learner.replica.use_bf16 else "fp32",
+            "settled": self.learner.network.settled,
+            "placement": self.learner.placement(),
+        }
+
+    def _resume(self) -> None:
+        found = newest_usable(self.assignment.checkpoints, self.learner.device)
+        if found.checkpoint:
+            restore(self.learner, found.checkpoint.saved())
+            self.state = State(**found.checkpoint.state)
+            self.learner.step = self.state.step
+        elif self.assignment.warm:
+            warm_start(self.learner, self.assignment.warm)
+        start = {"step": self.state.step, "workers": self.workers, "damaged": found.damaged}
+        self._tell(start=start | {"attempt": self._attempt})
+
+    def _is_finished(self) -> bool:
+        epochs, into = divmod(self.state.step, self.recipe.steps_per_epoch)
+        stale = epochs - self.state.best_epoch
+        return not into and (epochs == self.recipe.epochs or stale >= self.recipe.patience)
+
+    def _validation_steps(self, epoch: int) -> list[int]:
+        steps = self.recipe.steps_per_epoch
+        affordable = self.recipe.rows // (16 * len(self.assignment.valid))
+        points = max(1, min(CURVE_POINTS // self.recipe.epochs, affordable))
+        return [epoch * steps + steps * point // points for point in range(1, points + 1)]
+
+    def _train(self, batches: Iterable[Encoded], stop: int) -> None:
+        waiting: deque[np.ndarray] = deque()  # the pipeline reads ahead of what it has trained on
+
+        def watched() -> Iterator[Encoded]:
+            for batch in batches:
+                if not waiting:  # the wait for a first batch is start-up, not training
+                    self._timed_at = time.monotonic()
+                waiting.append(batch.extra["row"][batch.extra["real"]])
+                yield batch
+
+        every = self.assignment.checkpoint_steps
+        for loss in self.learner.train(watched()):
+            self.state.step += 1
+            self._unshared.add(loss, waiting.popleft())
+            step = self.state.step
+            on_schedule = every is not None and step % every == 0
+            if on_schedule or step % AGREE_EVERY_STEPS == 0 or step == stop:
+                overdue = self._agree()
+                if (overdue or on_schedule) and step != stop:
+                    self._save()
+
+    def _agree(self) -> bool:
+        """Adds up the workers' losses and rows, and says whether a checkpoint is overdue."""
+        state, mine, now = self.state, self._unshared, time.monotonic()
+        if self._upload and self._upload.done():
+            self._finish_upload()
+        overdue = now - self._saved_at >= self.assignment.checkpoint_seconds
+        notes = [mine.rows, mine.checksum, overdue, self._upload is not None, now - self._timed_at]
+        totals = torch.tensor([*notes, mine.loss], dtype=torch.float64, device=self.learner.device)
+        dist.all_reduce(totals)
+        rows, checksum, overdue, uploading, seconds, loss = totals.tolist()
+        self._require_finite(loss)
+        seen = state.epochs[-1]
+        seen["rows"] += int(rows)
+        seen["checksum"] = (seen["checksum"] + int(checksum)) % _Unshared.MODULUS
+        state.loss_sum += loss / self.workers
+        state.seconds += seconds / self.workers
+        self._unshared, self._timed_at = _Unshared(torch.zeros_like(mine.loss)), now
+        self._tell(step=state.step, seconds=state.seconds)
+        return bool(overdue and not uploading)
+
+    def _validate(self) -> None:
+        state, steps = self.state, self.recipe.steps_per_epoch
+        tally = self._tally()
+        self._require_finite(tally.loss_total)
+        metrics = tally.overall()
+        since = state.step - (state.history[-1]["step"] if state.history else 0)
+        point = {"step": state.step, "epoch": state.step / steps, "loss": state.loss_sum / since}
+        point |= {f"valid_{key}": metrics[key] for key in ("auc", "logloss")}
+        state.history.append(point | {"at": time.time()})
+        state.loss_sum = 0.0
+        self._tell(history=state.history)
+        if state.step % steps == 0:  # only here has the model seen each row equally often
+            if state.best_loss is None or metrics["logloss"] < state.best_loss:
+                state.best = checkpoint.checkpoint_name(state.step, self._attempt)
+                state.best_epoch, state.best_loss = state.step // steps, metrics["logloss"]
+                state.statistics = self.learner.network.tower.statistics()
+            self._save()
+
+    def _tally(self) -> Tally:
+        valid, size = self.assignment.valid, -(-self.recipe.batch_size // self.workers)
+        mine = valid[np.arange(self.rank, len(valid), self.workers)]
+        starts = range(0, -(-len(valid) // self.workers), size)
+        batches = [padded([mine[start : start + size]], size) for start in starts]
+        real = np.concatenate([batch.extra["real"] for batch in batches])
+        logits = self.learner.score(batches).cpu().numpy()[real]
+        tally = Tally()
+        for part in _gathered(Tally.of(logits, mine.extra["label"], mine.extra["weight"])):
+            tally.merge(part)
+        return tally
+
+    def _save(self) -> None:
+        self._finish_upload()
+        root = self.assignment.checkpoints
+        folder = root / checkpoint.checkpoint_name(self.state.step, self._attempt)
+        written = checkpoint.write_checkpoint(
+            folder, self.rank, self.workers, snapshot(self.learner), asdict(self.state)
+        )
+
+        def then_prune() -> None:
+            written.result()
+            checkpoint.prune(root, KEEP_CHECKPOINTS)
+
+        self._upload = in_background(then_prune) if self.rank == 0 else written
+        self._saved_at = time.monotonic()
+
+    def _finish_upload(self) -> None:
+        upload, self._upload = self._upload, None
+        if upload:
+            upload.result()
+
+    def _require_finite(self, loss: float) -> None:
+        if not math.isfinite(loss):
+            raise RunError(
+                f"The loss stopped being a number by step {self.state.step:,}, so training was "
+                "stopped. Lower train.learning_rate and train.sharded_learning_rate."
+            )
+
+    def _tell(self, **news: Any) -> None:
+        if self.rank == 0:
+            ray.get(self.feed.tell.remote(**news))
+
+
+@dataclass
+class _Unshared:
+    """What one worker has trained on since the workers last agreed."""
+
+    MODULUS = 1 << 32  # sums over workers stay exact as doubles
+
+    loss: torch.Tensor
+    rows: int = 0
+    checksum: int = 0
+
+    def add(self, loss: torch.Tensor, rows: np.ndarray) -> None:
+        self.loss += loss
+        self.rows += len(rows)
+        self.checksum = (self.checksum + int(mix(rows).sum())) % self.MODULUS
+
+
+def _gathered(mine: Any) -> list[Any]:
+    everyone = [None] * dist.get_world_size()
+    dist.all_gather_object(everyone, mine)
+    return everyone

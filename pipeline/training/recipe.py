@@ -1,0 +1,62 @@
+"""The training settings with every `auto` worked out from the size of the log."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pipeline.job import Train
+
+ROWS_TO_LEARN_FROM = 10_000_000  # a smaller log is repeated, up to MOST_EPOCHS times
+MOST_EPOCHS = 30
+
+
+@dataclass(frozen=True)
+class Recipe:
+    rows: int
+    batch_size: int
+    epochs: int
+    patience: int  # epochs without a better validation loss that end the run
+    learning_rate: float
+    sharded_learning_rate: float
+    embedding_decay: float
+    precision: str
+    seed: int
+    click_rate: float
+    is_warm: bool = False
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-self.rows // self.batch_size)
+
+    def average_rate(self, step: int) -> float:
+        """How far the running average of the weights moves towards them at a step."""
+        horizon = self.steps_per_epoch * (0.1 if self.epochs == 1 else 1.0)
+        return 1 / max(1.0, min(horizon, math.inf if self.is_warm else step / 4))
+
+    def progress(self, step: int) -> float:
+        """0 to 1, for the tower's schedules. They end early, since the run may too."""
+        return 1.0 if self.is_warm else min(1.0, step / self.steps_per_epoch / min(self.epochs, 2))
+
+
+def cold_recipe(settings: Train, rows: int, clicks: int) -> Recipe:
+    batch_size = min(max(2 ** int(math.log2(2 * math.sqrt(rows))), 32), 65_536)
+    epochs = max(1, min(MOST_EPOCHS, round(ROWS_TO_LEARN_FROM / rows)))
+    decay = 10 / rows
+    return Recipe(
+        rows=rows,
+        batch_size=batch_size if settings.batch_size == "auto" else settings.batch_size,
+        epochs=epochs if settings.epochs == "auto" else settings.epochs,
+        patience=2 if settings.epochs == "auto" else settings.epochs,
+        learning_rate=settings.learning_rate,
+        sharded_learning_rate=settings.sharded_learning_rate,
+        embedding_decay=decay if settings.embedding_decay == "auto" else settings.embedding_decay,
+        precision=settings.precision,
+        seed=settings.seed,
+        click_rate=clicks / rows,
+    )
+
+
+def warm_recipe(cold: Recipe, first: dict[str, Any]) -> Recipe:
+    """One pass over the new rows. Batch and penalty stay those of the `first`, cold, training."""
+    kept = {name: first[name] for name in ("batch_size", "embedding_decay")}
+    return replace(cold, epochs=1, patience=1, is_warm=True, **kept)

@@ -1,0 +1,85 @@
+"""Moves state between a learner and its files: for a checkpoint, a resume and a warm start."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from pipeline.modelfiles import ModelFiles
+from pipeline.storage import Location
+from pipeline.training.assignment import WarmStart
+from pipeline.training.checkpoint import Checkpoint, complete_checkpoints, discard
+from pipeline.training.learner import Learner
+from pipeline.training.saved import Block, Saved, block_key
+
+
+def snapshot(learner: Learner) -> dict[str, np.ndarray]:
+    """This worker's part of a checkpoint. On a CPU the arrays are the live weights."""
+    return {
+        block_key(view.name, view.row, view.column): np.atleast_1d(view.tensor.cpu().numpy())
+        for view in learner.views()
+        if view.is_shard or dist.get_rank() == 0
+    }
+
+
+def restore(learner: Learner, saved: Saved) -> None:
+    """Whatever was not saved, such as rows that a table has gained, stays as it is."""
+    for view in learner.views():
+        matrix = view.tensor.view(len(view.tensor) if view.tensor.ndim else 1, -1)
+        rows = range(view.row, view.row + len(matrix))
+        columns = range(view.column, view.column + matrix.shape[1])
+        for region, values in saved.overlaps(view.name, rows, columns):
+            matrix[region] = torch.tensor(values, device=matrix.device)
+
+
+def warm_start(learner: Learner, start: WarmStart) -> None:
+    """Loads an exported model. Reassigned slots and new domains keep their starting values."""
+    per_domain = {f"tower.{name}" for name in learner.network.tower.per_domain()}
+    fresh = []
+    for view in learner.views():
+        owner = view.name.partition(".")[2]
+        rows = start.new_domains if owner in per_domain else start.reassigned.get(owner, ())
+        if view.tensor.ndim and len(rows):
+            local = torch.tensor(rows, device=view.tensor.device) - view.row
+            local = local[(local >= 0) & (local < len(view.tensor))]
+            fresh.append((view.tensor, local, view.tensor[local]))
+    restore(learner, _training_state(ModelFiles.open(start.model)))
+    for tensor, local, values in fresh:
+        tensor[local] = values
+
+
+@dataclass(frozen=True)
+class Found:
+    checkpoint: Checkpoint | None
+    damaged: list[str]
+
+
+def newest_usable(root: Location, device: torch.device) -> Found:
+    """All workers check together. A checkpoint is of no use without the best one that it names."""
+    rank, workers = dist.get_rank(), dist.get_world_size()
+    listing = [complete_checkpoints(root) if rank == 0 else []]
+    dist.broadcast_object_list(listing)
+    by_name = {checkpoint.folder.name: checkpoint for checkpoint in listing[0]}
+    damaged = []
+    for name, checkpoint in by_name.items():
+        needed = {name, checkpoint.state["best"] or name}
+        intact = all(one in by_name and by_name[one].is_intact(rank, workers) for one in needed)
+        verdict = torch.tensor(int(intact), device=device)
+        dist.all_reduce(verdict, dist.ReduceOp.MIN)
+        if verdict.item():
+            return Found(checkpoint, damaged)
+        damaged.append(name)
+        if rank == 0:
+            discard(checkpoint.folder)
+    return Found(None, damaged)
+
+
+def _training_state(model: ModelFiles) -> Saved:
+    saved = Saved([model.state])
+    dim = model.network.embedding_dim
+    for index, (start, rows) in enumerate(zip(model.table_starts, model.table_rows, strict=True)):
+        for kind in ("weights", "average"):  # a sharded table is stored once, as it is served
+            block = Block(model.embeddings, "embeddings", (rows, dim), skip=start)
+            saved.blocks.setdefault(f"{kind}.table_{index}", [block])
+    return saved
