@@ -1,5 +1,6 @@
 """Each chart of the pages, from the JSON that it shows. None where there is nothing to draw."""
 
+from collections.abc import Sequence
 from math import ceil, log2, sqrt
 from typing import Any
 
@@ -9,6 +10,7 @@ from pipeline.summary import figure
 
 COLOURS = 10
 NUMBERED_DOMAINS = 12
+_SPLIT_LOOKS = {"validation": "c1", "training": "c9"}
 _CURVES = {"transfer": "Transfer metric", "mmc": "MMC metric", "column": "A single column"}
 
 
@@ -53,8 +55,13 @@ def choice_of_count(domains: dict[str, Any]) -> Chart | None:
         series.append(Series(points, colour(index), name, line=method != "column"))
     if chosen := chosen_candidate(domains):
         series.append(Series([_candidate_point(chosen, 8)], "ring", "Chosen", line=False))
-    ticks: dict[float, str] = {power: str(2**power) for power in range(int(log2(most)) + 1)}
-    return plot(series, Scale("domains", ticks=ticks), Scale("log loss saved", ".1%"))
+    return plot(series, count_scale(most), Scale("log loss saved", percent=True))
+
+
+def count_scale(most: int, least: int = 1) -> Scale:
+    """For points whose x is the base-2 logarithm of a number of domains."""
+    powers = range(ceil(log2(least)), int(log2(most)) + 1)
+    return Scale("domains", ticks={power: str(2**power) for power in powers})
 
 
 def _candidate_point(one: dict[str, Any], radius: float = 3) -> Point:
@@ -70,24 +77,31 @@ def learning(train: dict[str, Any], curves: dict[str, str], title: str) -> Chart
     def points(key: str, entries: list[dict[str, Any]], radius: float) -> list[Point]:
         return [Point(e["epoch"], e.get(key), figure(e.get(key)), radius) for e in entries]
 
-    for index, (key, name) in enumerate(curves.items()):
+    for key, name in curves.items():
         shown = points(key, history, 3 if len(history) <= 40 else 1.5)
-        series.append(Series(shown, colour(len(curves) - 1 - index), name))
+        series.append(Series(shown, _SPLIT_LOOKS.get(name.lower(), "c0"), name))
     kept = [entry for entry in history if entry["epoch"] == train["best_epoch"]]
     series.append(Series(points(list(curves)[-1], kept, 8), "ring", "Best", line=False))
-    return plot(series, Scale("epoch", ".3g"), Scale(title, ".3f"))
+    epochs = [entry["epoch"] for entry in history]
+    return plot(series, Scale("epoch", ticks=_whole_ticks(epochs)), Scale(title))
+
+
+def _whole_ticks(values: Sequence[float]) -> dict[float, str] | None:
+    """Up to ten whole numbers across the values, or None if they span fewer than two."""
+    whole = range(ceil(min(values, default=0)), int(max(values, default=0)) + 1)
+    return {at: str(at) for at in whole[:: ceil(len(whole) / 10)]} if len(whole) > 1 else None
 
 
 def calibration(splits: dict[str, dict[str, Any]]) -> Chart | None:
     series, top = [], 0.0
-    for index, (name, scores) in enumerate(splits.items()):
+    for name, scores in splits.items():
         bins = scores["calibration_curve"]
         points = [Point(b["mean_score"], b["click_rate"], f"{b['rows']:,} rows") for b in bins]
         top = max([top, *(point.x or 0 for point in points)])
-        series.append(Series(points, colour(index), name.capitalize()))
+        series.append(Series(points, _SPLIT_LOOKS.get(name, "c0"), name.capitalize()))
     ideal = Series([Point(0, 0), Point(top, top)], "guide", "Perfect", dots=False)
-    style = ".0%" if top >= 0.1 else ".1%" if top >= 0.01 else ".2%"
-    return plot([ideal, *reversed(series)], Scale("predicted", style), Scale("observed", style))
+    scales = Scale("predicted", percent=True), Scale("observed", percent=True)
+    return plot([ideal, *reversed(series)], *scales)
 
 
 def sparsity(by_layer: list[list[float]], band: list[float]) -> Chart | None:
@@ -102,8 +116,8 @@ def sparsity(by_layer: list[list[float]], band: list[float]) -> Chart | None:
             for domain, share in enumerate(shares)
         ]
         series.append(Series(points, colour(layer), f"Layer {layer + 1}", line=False))
-    ticks: dict[float, str] = {at: str(at) for at in range(0, count, ceil(count / 10))}
-    return plot(series, Scale("domain", ticks=ticks, margin=0.01), Scale("units pruned", ".0%"))
+    across = Scale("domain", ticks=_whole_ticks(range(count)) or {0: "0"}, margin=0.01)
+    return plot(series, across, Scale("units pruned", percent=True, margin=0.15))
 
 
 def seeds(cells: list[dict[str, Any]], partitions: dict[str, str]) -> Chart | None:
@@ -120,4 +134,4 @@ def seeds(cells: list[dict[str, Any]], partitions: dict[str, str]) -> Chart | No
             series.append(Series(mean, f"mean {colour(index)}", dots=False))
         series.append(Series(points, f"faint {colour(index)}", TOWERS.get(tower, tower), False))
     across = Scale(ticks=dict(enumerate(partitions.values())), margin=0.001)
-    return plot(series, across, Scale("test AUC", ".3f"), 2 * WIDTH)
+    return plot(series, across, Scale("test AUC"), 2 * WIDTH)

@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from pipeline.progress import counted
 from pipeline.report import answer, charts
+from pipeline.report.plot import HEIGHT, WIDTH, Chart
 from pipeline.summary import figure, printable
 
 SPLITS = {"test": "test", "holdout": "held-out", "valid": "validation"}
@@ -30,6 +31,11 @@ def comparison_page(comparison: dict[str, Any]) -> str:
     cells = {(cell["partition"], cell["tower"]): cell for cell in comparison["cells"]}
     partitions, towers = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
     return _render("comparison.html", comparison, grid=cells, partitions=partitions, towers=towers)
+
+
+def figure_file(panels: dict[str, Chart]) -> str:
+    """An SVG file of titled charts side by side, over the legend of the first."""
+    return _render("panels.html", {"panels": panels}, width=WIDTH, height=HEIGHT)
 
 
 def duration(seconds: float) -> str:

@@ -37,9 +37,12 @@ class Series:
 @dataclass(frozen=True)
 class Scale:
     title: str = ""
-    style: str = "g"
+    percent: bool = False
     ticks: dict[float, str] | None = None
     margin: float = 0.04  # of the span, on each side
+
+    def label(self, value: float) -> str:
+        return f"{round(100 * value, 6) + 0:g}%" if self.percent else f"{round(value, 8) + 0:g}"
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,8 @@ def plot(series: Sequence[Series], x: Scale, y: Scale, width: int = WIDTH) -> Ch
         y_labels=_labels(y),
         show_x_labels=x.ticks != {},
         show_y_labels=y.ticks != {},
-        x_value_formatter=lambda value: format(value, x.style),
-        value_formatter=lambda value: format(value, y.style),
+        x_value_formatter=x.label,
+        value_formatter=y.label,
     )
     for one, points in drawn:
         values = [{"value": (p.x, p.y), "node": {"r": round(p.radius, 1)}} for p in points]
