@@ -1,0 +1,1 @@
+"""Whether domains help: the partitioning paper's study, and the comparison of towers."""
