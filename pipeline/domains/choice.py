@@ -15,7 +15,7 @@ from pipeline.domains.partition import Partition
 from pipeline.domains.transfer import TransferMetric, mean_gradients, plane
 from pipeline.job import MAX_DOMAINS
 
-COUNTS = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128, 192, MAX_DOMAINS)
+COUNTS = (2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128, 192, MAX_DOMAINS)
 SIMPLEST_FIRST = ("none", "column", "transfer", "mmc")
 TRIED_COLUMNS = 4
 _PATIENCE = 2
@@ -85,7 +85,7 @@ class Search:
     def metric(self, method: str, least_count: int = 1, held_out: int | None = None) -> Metric:
         """A fitted metric. Its `partition(count)` reaches `least_count` if the metadata allows."""
         if method == "mmc":
-            return self._differences.metric(held_out)
+            return self._differences.metric(held_out, keep_small=least_count > 1)
         if held_out is None:
             rows, directions = self.evidence.rows, self._directions
         else:

@@ -21,8 +21,8 @@ BLOCK_ROWS = 65_536
 FOLDS = 3
 STRIPES = 16 * FOLDS
 LEAST_INFORMATION = 25.0  # in a domain, as Σ p(1 − p): about 30 clicks when clicks are rare
-MOST_TOKENS = 512
-_MOST_ENTRIES = 10_000_000
+MOST_TOKENS = 256
+_MOST_ENTRIES = 25_000_000
 _MAJORITY_RATIO = 5
 
 
@@ -125,7 +125,7 @@ def gather(
     levels, x = levels_of(axes, table), tokens(table, features)
     inputs = sparse.hstack([x, *map(_main_effect, axes, levels)], format="csr")
     rows = Rows(
-        x[:, _frequent(x)],
+        x[:, _telling_tokens(x, labels)],
         levels.astype(np.int16),
         labels,
         pooled_logits(inputs, labels, slice(None)),
@@ -153,10 +153,16 @@ def _working_rows(labels: np.ndarray, seed: int) -> np.ndarray:
     return ordinals[np.argsort(draws[ordinals])]
 
 
-def _frequent(x: sparse.csr_array) -> np.ndarray:
+def _telling_tokens(x: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
+    """Frequent tokens: first those that clearly bear on the label, then the commonest.
+
+    Ranking the others by the label too would let the held-out rows choose them.
+    """
     counts = token_rows(x)
-    commonest = np.argsort(-counts, kind="stable")[:MOST_TOKENS]
-    return np.sort(commonest[counts[commonest] >= max(20, x.shape[0] / 250)])
+    frequent = (counts >= max(20, x.shape[0] / 250)).nonzero()[0]
+    chi_squared = (x.T @ (labels - labels.mean()))[frequent] ** 2 / counts[frequent]
+    clear = np.where(chi_squared > 12 * labels.var(), chi_squared, 0)
+    return np.sort(frequent[np.lexsort((-counts[frequent], -clear))[:MOST_TOKENS]])
 
 
 def _main_effect(axis: Axis, levels: np.ndarray) -> sparse.csr_array:

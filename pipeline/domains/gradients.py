@@ -15,7 +15,8 @@ from pipeline.domains.evidence import FOLDS, Evidence, Rows
 
 MOST_DIRECTIONS = 12
 PAIRED_COLUMNS = 8
-SIGNIFICANT = 3.0  # standard deviations
+SIGNIFICANT = 3.0  # standard deviations: one term must reach this, or there are no domains
+PROMISING = 2.0  # lower, since a needless direction costs less than a missing one
 _CURVATURE_RIDGE = 0.003
 _LEAST_SPREAD = 5.0  # of a direction, where one cell's noise has a spread of 1
 
@@ -154,7 +155,7 @@ class Gradients:
             np.maximum.at(strengths, list(term.places), scores[-1])
         # The best term always stays, so that a partition can be had when one is insisted on.
         best, *others = np.argsort(scores)[::-1][:MOST_DIRECTIONS]
-        kept = [best, *(term for term in others if scores[term] > SIGNIFICANT)]
+        kept = [best, *(term for term in others if scores[term] > PROMISING)]
         basis = shared_directions([metric_root(*halves[term]) for term in kept])
         return Directions(self._mean, self._whiten @ basis, strengths)
 

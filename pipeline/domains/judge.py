@@ -12,6 +12,7 @@ from pipeline.domains.logistic import fit_logistic, log_loss, sigmoid
 JUDGED_ROWS = 120_000
 JUDGED_ENTRIES = 1_200_000
 DOMAIN_RIDGE = 20.0
+SHRINKAGES = (0.35, 0.6, 1.0)  # of the domains' weights: faint domains need more than the ridge
 DOMAIN_COST = 0.0003  # the share of the log loss that each further domain has to save
 SIGNIFICANT = 3.0  # standard errors
 
@@ -71,7 +72,7 @@ class Judge:
         return Score((self._saved(domains) - self._one_domain) / self._loss, count - 1)
 
     def _saved(self, domains_by_fold: Sequence[np.ndarray]) -> np.ndarray:
-        saved = np.zeros(STRIPES)
+        saved = np.zeros((len(SHRINKAGES), STRIPES))
         for fold, domains in enumerate(domains_by_fold):
             train, test, count = self.training[fold], self._held_out[fold], domains.max() + 1
             held = self.rows.folds == fold
@@ -81,10 +82,12 @@ class Judge:
             x, offsets = _by_domain(train.x, of_train, count), train.logits + rates[of_train]
             weights = fit_logistic(x, train.labels, offsets, DOMAIN_RIDGE, steps=5)
             before = test.logits + rates[of_test]
-            after = before + _by_domain(test.x, of_test, count) @ weights
-            change = log_loss(before, test.labels) - log_loss(after, test.labels)
-            saved += np.bincount(test.stripes, change, STRIPES)
-        return saved
+            own = _by_domain(test.x, of_test, count) @ weights
+            losses = log_loss(before, test.labels)
+            for total, shrinkage in zip(saved, SHRINKAGES, strict=True):
+                change = losses - log_loss(before + shrinkage * own, test.labels)
+                total += np.bincount(test.stripes, change, STRIPES)
+        return saved[saved.sum(1).argmax()]
 
 
 def _intercepts(rows: Rows, domains: np.ndarray, count: int) -> np.ndarray:

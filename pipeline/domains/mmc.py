@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.cluster.vq import kmeans2
@@ -59,14 +59,18 @@ class MmcMetric:
     least_rows: float  # of `points`, in a domain
     seed: int
 
+    @cached_property
+    def _distinct_points(self) -> int:
+        return len(np.unique(self.points, axis=0))
+
     def draft(self, count: int) -> Partition:
         """Up to `count` domains, on all the axes."""
-        count = min(count, len(np.unique(self.points @ np.pi ** -np.arange(self.points.shape[1]))))
+        count = min(count, self._distinct_points)
         with warnings.catch_warnings(action="ignore"):  # about empty clusters, dropped below
             rng = np.random.default_rng(self.seed)
             centroids, cells = kmeans2(self.points, count, minit="++", rng=rng)
         sizes = np.bincount(cells, minlength=count)
-        centroids = centroids[sizes >= min(self.least_rows, len(cells) / count / 8)].round()
+        centroids = centroids[sizes >= min(self.least_rows, sizes.max())].round()
         rule, count = Centroids(self.vectors, centroids), len(centroids)
         return Partition("mmc", count, self.axes, rule, np.arange(count), plane(centroids / 2**19))
 
@@ -94,7 +98,7 @@ class Differences:
         self._differences = ends[:, 0] - ends[:, 1]
         self._separated = (ends[:, 0] > 0.5) != (ends[:, 1] > 0.5)
 
-    def metric(self, held_out: int | None) -> MmcMetric:
+    def metric(self, held_out: int | None, keep_small: bool) -> MmcMetric:
         """The metric that the rows outside one fold give, or that all rows give."""
         axes, rows = self._evidence.axes, self._evidence.rows[:CLUSTERED_ROWS]
         projection = self._projection(held_out) if self._dimensions else np.zeros((0, 1))
@@ -105,7 +109,7 @@ class Differences:
         whole = tuple((vector * scale).round() + 0 for vector in vectors)
         points = Centroids(whole, np.zeros((1, projection.shape[1]))).points(rows.levels)
         information = rows.information.mean() * len(self._evidence.rows) + 1e-9
-        least_rows = LEAST_INFORMATION * len(rows) / information
+        least_rows = 1 if keep_small else LEAST_INFORMATION * len(rows) / information
         return MmcMetric(axes, whole, points, least_rows, self._evidence.seed)
 
     def _projection(self, held_out: int | None) -> np.ndarray:
