@@ -53,16 +53,20 @@ def list_files(places: Sequence[str]) -> list[LogFile]:
     """The data files at each place (a file, a folder or a glob), in order, and each only once."""
     files: dict[str, LogFile] = {}
     for place in places:
-        location = Location.of(place)
-        found = patiently(place, lambda: list(_files_at(location)))  # noqa: B023
-        if not found:
+        if not (found := find_files(place)):
             raise UserError(
                 f"{place}: no files match. Give a parquet file, a folder of them or a glob."
             )
-        for file in sorted(found, key=_natural_order):
+        for file in found:
             url = file.location.url
-            files.setdefault(os.path.realpath(url) if location.is_local else url, file)
+            files.setdefault(os.path.realpath(url) if file.location.is_local else url, file)
     return list(files.values())
+
+
+def find_files(place: str) -> list[LogFile]:
+    """The data files at one place, if there are any, in order."""
+    location = Location.of(place)
+    return sorted(patiently(place, lambda: list(_files_at(location))), key=_natural_order)
 
 
 def _files_at(place: Location) -> Iterator[LogFile]:

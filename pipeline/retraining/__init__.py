@@ -1,0 +1,1 @@
+"""Nightly retraining: the window, day checks, warm start, gate and retention."""

@@ -1,0 +1,101 @@
+"""Makes a night's model, and puts it through the gate."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pipeline import fitting, results, stages
+from pipeline.domains.discover import Discovery, describe, is_better
+from pipeline.features.vocabulary import reassigned_slots
+from pipeline.inputs import Inputs
+from pipeline.job import Job
+from pipeline.lineage import signature
+from pipeline.logs.canonical import canonical_schema
+from pipeline.logs.splits import Splits
+from pipeline.modelfiles import ModelFiles
+from pipeline.retraining import gate
+from pipeline.retraining.plan import match_domains
+from pipeline.retraining.sampling import scored_samples
+from pipeline.runfolder import RunFolder
+from pipeline.scoring.handle import Scorer
+from pipeline.stages import Profiled
+from pipeline.training.assignment import WarmStart
+from pipeline.training.launch import Workers
+
+
+@dataclass(frozen=True)
+class Candidate:
+    run: RunFolder
+    job: Job
+    inputs: Inputs
+    live: ModelFiles | None
+    is_warm: bool
+
+    def make(self, splits: Splits, workers: Workers, night: dict[str, Any]) -> None:
+        run, job, parent = self.run, self.job, self.live if self.is_warm else None
+        earlier = parent.encoder() if parent else None
+        generation = parent.lineage["generation"] + 1 if parent else 0
+        logs = stages.profile(run, job, self.inputs.roles, splits, earlier, generation)
+        domains = stages.partition(run, lambda: self._stable_domains(logs))
+        warm = self._warm_start(parent, logs, domains) if parent else None
+        fitted = fitting.fit(run, job, logs, domains.partition, workers, warm)
+        workers.release()
+        metrics = stages.evaluate(run, logs, fitted.model, ("valid", "holdout"))
+        verdict = run.once("gate", lambda: self._judge(logs, fitted.model), _gate_outcome)
+        results.write(
+            run, job, self.inputs, logs, domains, fitted, metrics, night=night, gate=verdict
+        )
+
+    def _stable_domains(self, logs: Profiled) -> Discovery:
+        """The live partition, unless a new one is measurably better; then under the live ids."""
+        found = stages.find_domains(logs, self.job)
+        sample, roles = logs.profile.sample, logs.roles
+        if self.live is None or not self._can_apply_live_partition(logs):
+            return found
+        old, seed = self.live.partition, self.job.train.seed
+        same_aim = (
+            self.live.lineage["signature"]["domains"] == signature(self.job, roles)["domains"]
+        )
+        if same_aim and not (
+            found.partition.count > 1
+            and is_better(found.partition, old, sample, roles.features, roles.metadata, seed)
+        ):
+            kept, notes = old, tuple[str, ...]()
+        else:
+            rows = found.partition.assign(sample), old.assign(sample)
+            kept = match_domains(found.partition, rows[0], old.count, rows[1])
+            notes = (*found.notes, "The domains are new; those that carry on have kept their ids.")
+        described = describe(kept, sample, roles.metadata)
+        return replace(described, candidates=found.candidates, notes=notes)
+
+    def _can_apply_live_partition(self, logs: Profiled) -> bool:
+        assert self.live
+        needed = canonical_schema(self.live.partition.columns)
+        has_domains = bool(logs.roles.metadata.all)
+        return has_domains and set(needed) <= set(logs.profile.sample.schema)
+
+    def _warm_start(self, parent: ModelFiles, logs: Profiled, domains: Discovery) -> WarmStart:
+        pairs = zip(parent.encoder().vocabularies, logs.profile.encoder.vocabularies, strict=True)
+        reassigned = {f"table_{i}": reassigned_slots(*pair) for i, pair in enumerate(pairs)}
+        new_domains = set(domains.partition.domains.tolist()) - set(
+            parent.partition.domains.tolist()
+        )
+        return WarmStart(parent.folder, reassigned, sorted(new_domains))
+
+    def _judge(self, logs: Profiled, model: ModelFiles) -> dict[str, Any]:
+        if self.live is None:
+            return gate.verdict(0, [], [])
+        held_out = {"holdout": [part for part, _ in logs.slices("holdout")]}
+        models = {"new": model, "live": self.live}
+        rows = scored_samples(
+            held_out, logs.roles.reader, models, gate.GATE_ROWS, ["label", "weight"]
+        )["holdout"]
+        logits = (rows[f"logit:{name}"].to_numpy() for name in models)
+        scored = gate.Scored(*Scorer.of(model).outcomes(rows), *logits)
+        return gate.judge(scored, rows["domain:new"].to_numpy())
+
+
+def _gate_outcome(verdict: dict[str, Any]) -> str:
+    if not verdict["passed"]:
+        return "failed"
+    checks = len(verdict["checks"])
+    return f"passed {checks} tests on {verdict['rows']:,} rows" if checks else "no live model yet"

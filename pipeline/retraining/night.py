@@ -1,0 +1,98 @@
+"""The part of a night that needs the cluster."""
+
+from dataclasses import dataclass
+
+from pipeline import fitting, progress, stages
+from pipeline.inputs import Inputs
+from pipeline.job import Job
+from pipeline.lineage import signature
+from pipeline.logs.scan import scan
+from pipeline.logs.splits import slices
+from pipeline.modelfiles import ModelFiles
+from pipeline.registry import Entry, Registry
+from pipeline.retraining import plan
+from pipeline.retraining.candidate import Candidate
+from pipeline.retraining.screening import screen
+from pipeline.retraining.window import Day
+from pipeline.runfolder import RunFolder, run_id
+from pipeline.training.launch import Workers
+
+
+@dataclass(frozen=True)
+class Night:
+    job: Job
+    days: list[Day]
+    inputs: Inputs
+    registry: Registry
+    live: ModelFiles | None
+    key: str  # of the job and the window's files
+
+    def work(self, cold: bool, accept: bool) -> Entry | None:
+        """The entry that the night has earned; None if the live model leaves it nothing to do."""
+        today, seconds = self.days[-1].date, dict[str, float]()
+        with fitting.hire(self.job, [self.registry.root, *self.inputs.places], seconds) as workers:
+            workers.warm_up()
+            faults = self._screen(accept, seconds)
+            if faults[today]:
+                return Entry("quarantine", None, today, faults[today], {"night": self.key})
+            left_out = [f"Day {d} is quarantined: {'; '.join(f)}." for d, f in faults.items() if f]
+            good = [day for day in self.days if not faults[day.date]]
+            run = self._make_model(good, cold, left_out, workers, seconds)
+        if run is None:
+            return None
+        metrics = run.metrics()
+        details = {
+            "night": self.key,
+            "start": metrics["night"]["start"],
+            "auc": metrics["holdout"]["auc"],
+        }
+        action = "publish" if metrics["gate"]["passed"] else "reject"
+        return Entry(action, run.id, today, metrics["gate"]["reasons"], details)  # type: ignore[arg-type]
+
+    def _screen(self, accept: bool, seconds: dict[str, float]) -> dict[str, list[str]]:
+        with progress.stage("screen") as stage:
+            live = self.live and self.live.folder.parent.name
+            aucs = (e.details.get("auc") for e in self.registry.entries() if live and e.run == live)
+            folder, roles = self.registry.root / "days", self.inputs.roles
+            faults = screen(folder, self.days, roles, self.live, next(aucs, None), accept)
+            sound = sum(not found for found in faults.values())
+            stage.outcome = f"{sound} of {progress.counted(len(faults), 'day')} sound"
+            seconds["screen"] = stage.seconds
+        return faults
+
+    def _make_model(
+        self,
+        days: list[Day],
+        cold: bool,
+        notes: list[str],
+        workers: Workers,
+        seconds: dict[str, float],
+    ) -> RunFolder | None:
+        job, roles, live, today = self.job, self.inputs.roles, self.live, days[-1]
+        if live is None or cold:
+            why = "it was asked for" if cold else "there is no live model yet"
+        else:
+            why = plan.why_cold(live.lineage, signature(job, roles), self.days, job.retrain) or ""
+        notes = [*notes, f"This is a cold start: {why}."] if why else notes
+        for note in notes:
+            progress.note(note)
+        files = {"train": [file for day in days for file in day.files]}
+        name = f"{today.date}-{run_id(job, files, live and live.manifest['id'], bool(why))}"
+        run = RunFolder.open(self.registry.root / "runs", name, job)
+        run.seconds.update(seconds)
+        if run.is_finished:
+            return run
+
+        last = scan(today.files)
+        held = {"valid": job.data.valid_share, "holdout": job.data.test_share}
+        ranges = stages.cut(run, last, {"train": 1 - sum(held.values()), **held}, roles)
+        clear = plan.beyond_seen(ranges, today, live.lineage) if live else ranges
+        if clear is None:
+            return None
+        train = plan.unseen_rows(days, clear["train"], live.lineage if live and not why else None)
+        if not train:
+            return None
+        splits = {"train": train} | {name: slices(last, clear[name]) for name in held}
+        night = {"date": today.date, "start": "cold" if why else "warm", "notes": notes}
+        Candidate(run, job, self.inputs, live, is_warm=not why).make(splits, workers, night)
+        return run

@@ -1,0 +1,108 @@
+"""What a night does with the live model: warm or cold, on which rows, and with which domains."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from pipeline.domains.partition import Partition
+from pipeline.job import MAX_DOMAINS, Retrain
+from pipeline.lineage import date_of
+from pipeline.logs.listing import LogFile
+from pipeline.logs.scan import scan
+from pipeline.logs.splits import Range, Slice, slices
+from pipeline.retraining.window import Day, earlier
+
+_SIGNATURE_PARTS = {
+    "features": "the features have",
+    "data": "the label, time, weight or sampling rate has",
+    "domains": "the domains section has",
+    "model": "the model section has",
+}
+
+
+def why_cold(
+    lineage: dict[str, Any], signature: dict[str, Any], days: Sequence[Day], settings: Retrain
+) -> str | None:
+    """The reason, if there is one, that the live model of this lineage cannot be trained on."""
+    for part, subject in _SIGNATURE_PARTS.items():
+        if lineage["signature"][part] != signature[part]:
+            return f"{subject} changed since the live model was trained"
+    dates = {day.date for day in days}
+    versions = {file.location.url: file.version for day in days for file in day.files}
+    for url, seen in lineage["seen"].items():
+        if date_of(url) in dates and versions.get(url) != seen["version"]:
+            return f"day {date_of(url)} was rewritten after the live model trained on it"
+    if lineage["date"] is None:
+        return "the live model was not trained on date= folders"
+    every, tonight = settings.cold_every_days, date.fromisoformat(days[-1].date)
+    if every and lineage["cold_date"] <= str(earlier(tonight, every, settings)):
+        return f"the last cold start was on {lineage['cold_date']}"
+    return None
+
+
+def unseen_rows(
+    days: Sequence[Day], last_day: Range, lineage: dict[str, Any] | None
+) -> list[Slice]:
+    """The rows that the model of `lineage` has not seen; of the last day, those in `last_day`."""
+    seen, since = (lineage["seen"], lineage["since"]) if lineage else ({}, "")
+    by_range: dict[Range, list[LogFile]] = defaultdict(list)
+    for day in days:
+        for file in day.files if day.date >= since else ():
+            keep = last_day if day is days[-1] else Range()
+            if record := seen.get(file.location.url):
+                if record["below"] is None or (day is days[-1] and record["by"] != keep.by):
+                    continue
+                keep = replace(keep, by=record["by"], low=record["below"], share=0.2)
+            if keep.low < keep.high:
+                by_range[keep].append(file)
+    return [part for keep, files in by_range.items() for part in slices(scan(files), keep)]
+
+
+def beyond_seen(
+    ranges: dict[str, Range], day: Day, lineage: dict[str, Any]
+) -> dict[str, Range] | None:
+    """The day's ranges, with the held-out ones clear of the rows that the live model trained on.
+
+    None if it has trained on all that would be held out.
+    """
+    by = ranges["train"].by
+    records = [seen for url, seen in lineage["seen"].items() if date_of(url) == day.date]
+    bounds = [math.inf if r["below"] is None or r["by"] != by else r["below"] for r in records]
+    reached = max(bounds, default=-math.inf)
+    if reached >= ranges["valid"].high:
+        return None
+    edge = max(reached, ranges["train"].high)
+    moved = {
+        "train": replace(ranges["train"], high=edge),
+        "valid": replace(ranges["valid"], low=edge),
+    }
+    return ranges | moved
+
+
+def match_domains(
+    new: Partition, new_rows: np.ndarray, old_count: int, old_rows: np.ndarray
+) -> Partition:
+    """Renumbers `new` after the old domains that it shares rows with.
+
+    A pair matches when its shared rows are half of either domain. The other new domains get ids
+    that were never used, for as long as there are any.
+    """
+    shared = np.zeros((new.count, old_count))
+    np.add.at(shared, (new_rows, old_rows), 1)
+    ids = {
+        int(i): int(j)
+        for i, j in zip(*linear_sum_assignment(shared, maximize=True), strict=True)
+        if shared[i, j] and 2 * shared[i, j] >= min(shared[i].sum(), shared[:, j].sum())
+    }
+    retired = (j for j in range(old_count) if j not in ids.values())
+    spare = [*range(old_count, MAX_DOMAINS), *retired]
+    unmatched = [i for i in range(new.count) if i not in ids]
+    ids |= zip(unmatched, spare, strict=False)
+    mapping = [ids[i] for i in range(new.count)]
+    return new.relabel(mapping, max(old_count, max(mapping) + 1))

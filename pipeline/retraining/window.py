@@ -1,0 +1,62 @@
+"""The `date=` folders that a night may train on."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+
+from pipeline.errors import UserError
+from pipeline.job import Job, Retrain
+from pipeline.logs.listing import LogFile, find_files
+from pipeline.storage import Location
+
+
+@dataclass(frozen=True)
+class Day:
+    date: str
+    files: tuple[LogFile, ...]
+
+
+def default_date(settings: Retrain) -> date:
+    return earlier(datetime.now(UTC).date(), 1 + settings.lag_days, settings)
+
+
+def earlier(day: date, periods: int, settings: Retrain) -> date:
+    if settings.period == "day":
+        return day - timedelta(periods)
+    year, month = divmod(day.year * 12 + day.month - 1 - periods, 12)
+    return date(year, month + 1, 1)
+
+
+def list_window(job: Job, end: date) -> list[Day]:
+    """The days with rows, oldest first. A folder with only `_SUCCESS` is a day without traffic."""
+    if job.data.valid or job.data.test:
+        raise UserError(
+            "data.valid and data.test: nightly runs hold out their own rows. Remove both."
+        )
+    settings = job.retrain
+    dates = [str(earlier(end, back, settings)) for back in reversed(range(settings.window_days))]
+    files: dict[str, list[LogFile]] = {day: [] for day in dates}
+    for place in job.data.train:
+        marked: dict[Location, bool] = {}
+        for day in dates:
+            folder = Location.of(place) / f"date={day}"
+            found = find_files(str(folder))
+            if not found and (day == dates[-1] or not (folder / "_SUCCESS").is_file()):
+                cure = " If it had no traffic, give the folder an empty _SUCCESS file."
+                raise UserError(
+                    f"{folder}: this day of the window is missing. Wait for its logs, or change "
+                    f"--date or retrain.window_days.{cure * (day != dates[-1])}"
+                )
+            files[day] += found
+            for one in {_day_folder(file, day) for file in found}:
+                marked[one] = (one / "_SUCCESS").is_file()
+        if any(marked.values()) and not all(marked.values()):
+            raise UserError(
+                f"{min(marked, key=marked.__getitem__)}: this day has no _SUCCESS file, though "
+                "other days do, so it may still be being written. Run again when it is complete."
+            )
+    return [Day(day, tuple(found)) for day, found in files.items() if found]
+
+
+def _day_folder(file: LogFile, day: str) -> Location:
+    before, folder, _ = file.location.url.rpartition(f"/date={day}")
+    return Location(before + folder)
