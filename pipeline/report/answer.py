@@ -42,7 +42,7 @@ def whether_domains_helped(domains: dict[str, Any]) -> Claim:
         if not tried:
             return Claim("plain", "Not measured", "No partition was cross-validated in this run.")
         best = max(tried, key=lambda one: one["gain"])
-        evidence = f"The best partition tried {_effect(best)} It was not enough to be chosen."
+        evidence = f"The best candidate {_effect(best)} It was not chosen."
         return Claim("plain", "None was worth it", evidence)
     if (chosen := chosen_candidate(domains)) is None:
         return Claim("plain", "Not measured", "This partition was not cross-validated in this run.")

@@ -24,7 +24,8 @@ def _panel(rows: list[dict[str, Any]]) -> Chart:
             chosen.append(Point(log2(row["count"]), row["accuracy"], radius=7))
         else:
             ends = [Point(log2(count), row["accuracy"]) for count in (min(counts), max(counts))]
-            series.append(Series(ends, f"level {colour(index)}", row["partition"], dots=False))
+            look = "guide" if row["domains"] == 1 else f"level {colour(index)}"
+            series.append(Series(ends, look, row["partition"], dots=False))
     series.append(Series(chosen, "ring", "Chosen K", line=False))
     across = count_scale(max(counts), min(counts))
     chart = plot(series, across, Scale("test accuracy", percent=True))

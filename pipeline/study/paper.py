@@ -21,8 +21,9 @@ POOLED = "No domains"
 MARKS = {"MAMD": "♯", "1-Best": "‡", "Random": "*", POOLED: "†"}
 
 
-def study(job: Job, seed: int = 0) -> dict[str, Any]:
+def study(job: Job, seed: int | None = None) -> dict[str, Any]:
     """Tries every partition with both learners, and saves the result and its figure."""
+    seed = job.train.seed if seed is None else seed
     folder = model_root(job) / "study"
     with progress.stage("read") as stage:
         corpus = Corpus.read(job, seed)
