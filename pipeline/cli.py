@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs when called, so help and job errors come at once."""
 
 from collections.abc import Callable
+from datetime import datetime
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -82,6 +83,12 @@ def init(
 
 
 @app.command()
+def check(job: JobFile, overrides: Overrides = None, json: Json = False) -> None:
+    """Check the job, files, output location and cluster size, without training."""
+    perform(_with_job("check.check_job", job, overrides), summary.of_check, json)
+
+
+@app.command()
 def run(
     job: JobFile, overrides: Overrides = None, fresh: Fresh = False, json: Json = False
 ) -> None:
@@ -103,6 +110,111 @@ def predict(
     """Write parquet with every input row and column, plus a score and a domain."""
     action = _call("predict.predict_logs", model, data, output, score_column, domain_column)
     perform(action, "\nWrote {0[rows]:,} scored rows to {0[output]}".format, json)
+
+
+@app.command()
+def partition(
+    job: JobFile,
+    overrides: Overrides = None,
+    output: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Write the logs here, with their domains.")
+    ] = None,
+    domain_column: DomainColumn = "domain",
+    json: Json = False,
+) -> None:
+    """Discover the domains and explain them, without training."""
+    action = _with_job("partitioning.partition_job", job, overrides, output, domain_column)
+    perform(action, summary.of_partition, json)
+
+
+@app.command()
+def compare(
+    job: JobFile,
+    overrides: Overrides = None,
+    seeds: Annotated[int, typer.Option(min=1, help="Seeds for each partition and tower.")] = 3,
+    partition: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="column, 1-best, random, mmc, transfer or auto; may be repeated.",
+            show_default="all but auto",
+        ),
+    ] = None,
+    tower: Annotated[
+        list[str] | None,
+        typer.Option(help="star or adasparse; may be repeated.", show_default="both"),
+    ] = None,
+    column: Annotated[
+        str | None, typer.Option(help="A column whose values are one of the partitions.")
+    ] = None,
+    fresh: Fresh = False,
+    json: Json = False,
+) -> None:
+    """Train partitions against towers over several seeds, and say whether domains help."""
+    choices = seeds, partition or [], tower or [], column, fresh
+    perform(_with_job("study.compare.compare", job, overrides, *choices), summary.of_comparison, json)
+
+
+@app.command()
+def study(job: JobFile, overrides: Overrides = None, json: Json = False) -> None:
+    """Repeat the domain partitioning paper's study, with its linear learners, on a small table."""
+    action = _with_job("study.paper.study", job, overrides)
+    perform(action, lambda result: _call("study.paper.show", result)(), json)
+
+
+@app.command()
+def retrain(
+    job: JobFile,
+    overrides: Overrides = None,
+    date: Annotated[
+        datetime | None,
+        typer.Option(
+            formats=["%Y-%m-%d"],
+            metavar="YYYY-MM-DD",
+            help="The window's last day.",
+            show_default="yesterday in UTC, less retrain.lag_days",
+        ),
+    ] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start cold.")] = False,
+    accept_day: Annotated[
+        bool, typer.Option("--accept-day", help="Use the last day even if it looks broken.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """One night's run: warm start, gate and publish. Exit status 3 means nothing was good enough."""
+    choices = date and date.date(), fresh, accept_day
+    action = _with_job("retraining.retrain.retrain", job, overrides, *choices)
+    perform(action, summary.of_night, json, lambda r: r["outcome"] in ("reject", "quarantine"))
+
+
+@app.command()
+def runs(
+    job: JobFile,
+    overrides: Overrides = None,
+    max_age_hours: Annotated[
+        float | None, typer.Option(min=0, help="Exit with status 3 if the live model is older.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """List the runs, their verdicts and the live model's age."""
+    action = _with_job("retraining.history.list_runs", job, overrides, max_age_hours)
+    perform(action, summary.of_history, json, lambda result: result["too_old"])
+
+
+@app.command()
+def rollback(job: JobFile, overrides: Overrides = None, json: Json = False) -> None:
+    """Make the model before the live one live again."""
+    perform(_with_job("retraining.history.rollback", job, overrides), summary.of_history, json)
+
+
+@app.command()
+def publish(
+    job: JobFile,
+    run: Annotated[str, typer.Option(metavar="RUN_ID", help="As `mdctr runs` lists it.")],
+    overrides: Overrides = None,
+    json: Json = False,
+) -> None:
+    """Make a finished run live, even one that the gate rejected."""
+    perform(_with_job("retraining.history.publish", job, overrides, run), summary.of_history, json)
 
 
 def main() -> None:

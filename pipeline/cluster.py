@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -20,13 +20,17 @@ from pipeline.storage import Location
 WORKER_BYTES = 1 << 30  # a training process before it holds any table
 LOCAL_STORE_SHARE = 0.2  # of memory; Ray spills to disk beyond it
 
-_PRIVATE_ENVIRONMENT = {
+# Otherwise glibc returns each batch's arrays to the system, and faults them in again.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 27)}
+PRIVATE_ENVIRONMENT = KEEP_FREED_MEMORY | {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only
     "RAY_USAGE_STATS_ENABLED": "0",
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
+    "RAY_worker_niceness": "0",  # a reader that interrupts one training thread stalls them all
     "RAY_enable_metrics_collection": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
 
 
@@ -47,6 +51,11 @@ class Crew:
     cpus: int  # that each reserves
     threads: int  # that each computes with
     memory: int  # bytes that each can count on
+    scratch: str | None = None  # a private cluster's folder, which goes when it does
+
+    @property
+    def is_private(self) -> bool:
+        return self.scratch is not None
 
     def require_memory(self, table_bytes: int) -> None:
         """`table_bytes` is what one of the fewest workers would hold."""
@@ -79,7 +88,7 @@ def connect(
                 crew = _join(settings, shared, cleanup)
                 stage.outcome = "joined the Ray cluster"
             else:
-                crew = local_crew(settings)
+                crew = replace(local_crew(settings), scratch=cleanup.enter_context(_scratch()))
                 _start(crew, cleanup)
                 stage.outcome = "a private Ray on this machine"
         if seconds is not None:
@@ -132,24 +141,30 @@ def _local_gpus() -> int:
     return torch.cuda.device_count()
 
 
-def _start(crew: Crew, cleanup: ExitStack) -> None:
-    scratch = Path(cleanup.enter_context(_scratch_folder()))
-    # Ray asks the clouds' metadata addresses where it runs, unless its HOME holds this file.
-    # Links to everything in the real home keep credentials and user packages within reach.
+def sheltered_home(scratch: Path) -> Path:
+    """Ray asks the clouds' metadata addresses where it runs, unless its HOME holds a certain file.
+
+    Links to everything in the real home keep credentials and user packages within reach.
+    """
     home = scratch / "home"
     home.mkdir()
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     for entry in Path.home().glob("*"):
-        if entry.name != "ray_bootstrap_config.yaml":
+        if entry.name not in ("ray_bootstrap_config.yaml", ".ray"):
             (home / entry.name).symlink_to(entry)
-    cleanup.enter_context(patch.dict(os.environ, _PRIVATE_ENVIRONMENT))
+    return home
+
+
+def _start(crew: Crew, cleanup: ExitStack) -> None:
+    scratch = Path(str(crew.scratch))
+    cleanup.enter_context(patch.dict(os.environ, PRIVATE_ENVIRONMENT))
 
     import ray
 
     if ray._private.ray_constants.ENABLE_RAY_CLUSTER:  # read once, if Ray was imported earlier
         cleanup.enter_context(patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False))
     cleanup.callback(ray.shutdown)
-    with patch.dict(os.environ, HOME=str(home)):
+    with patch.dict(os.environ, HOME=str(sheltered_home(scratch))):
         ray.init(
             address="local",
             num_cpus=len(os.sched_getaffinity(0)),
@@ -161,7 +176,7 @@ def _start(crew: Crew, cleanup: ExitStack) -> None:
         )
 
 
-def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
+def _scratch() -> tempfile.TemporaryDirectory[str]:
     # Ray's sockets go in here, and a socket's path may have only 107 bytes.
     short = len(tempfile.gettempdir()) < 20
     return tempfile.TemporaryDirectory(

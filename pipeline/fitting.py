@@ -1,10 +1,13 @@
 """The train and export stages: from profiled logs and a partition to a model's folder."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pipeline.cluster import connect
+from pipeline.storage import Location
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from pipeline import progress
-from pipeline.cluster import Crew
 from pipeline.domains.partition import Partition
 from pipeline.errors import RunError
 from pipeline.job import Job
@@ -12,13 +15,24 @@ from pipeline.lineage import next_lineage
 from pipeline.modelfiles import MANIFEST, ModelFiles
 from pipeline.runfolder import RunFolder
 from pipeline.stages import Profiled
-from pipeline.training import checkpoint, launch
+from pipeline.training import checkpoint
+from pipeline.training.launch import Workers
 from pipeline.training.assignment import Assignment, Blueprint, WarmStart
 from pipeline.training.export import export
-from pipeline.training.feed import Preparer
+from pipeline.training.feed import Preparer, Supply
 from pipeline.training.recipe import cold_recipe, warm_recipe
 from pipeline.training.tables import bytes_per_worker, plan_tables
 from pipeline.training.watch import Watch
+
+
+@contextmanager
+def hire(job: Job, shared: Sequence[Location], seconds: dict[str, float]) -> Iterator[Workers]:
+    """Ray, and the workers that `fit` trains on."""
+    with (
+        connect(job.train, shared, seconds) as crew,
+        Workers(crew, job.train.retries) as workers,
+    ):
+        yield workers
 
 
 @dataclass(frozen=True)
@@ -36,18 +50,18 @@ def fit(
     job: Job,
     logs: Profiled,
     partition: Partition,
-    crew: Crew,
+    workers: Workers,
     warm: WarmStart | None = None,
 ) -> Fitted:
     parent = ModelFiles.open(warm.model) if warm else None
     preparer, assignment = _assign(run, job, logs, partition, warm, parent)
     recipe = assignment.recipe
+    crew = workers.crew
     crew.require_memory(bytes_per_worker(assignment.blueprint.tables, crew.least))
 
     def train() -> dict[str, Any]:
         watch = Watch(recipe, run / "tensorboard" / "events.out.tfevents.0.mdctr")
-        slices = logs.slices("train")
-        state = launch.train(assignment, preparer, slices, crew, job.train.retries, watch)
+        state = workers.train(assignment, Supply(preparer, logs.slices("train")), watch)
         speed = sum(epoch["rows"] for epoch in state["epochs"]) / state["seconds"]
         return state | {"recipe": asdict(recipe), "rows": recipe.rows, "rows_per_second": speed}
 

@@ -199,9 +199,9 @@ class Train(Section):
     stopping when validation stops improving."""
     batch_size: Auto | Annotated[int, Field(ge=2)] = "auto"
     """Rows in a step, over all workers together. `auto` grows with the log."""
-    learning_rate: PositiveFloat = 0.002
+    learning_rate: PositiveFloat = 0.004
     """AdamW's rate, for the tower and the replicated tables."""
-    sharded_learning_rate: PositiveFloat = 0.03
+    sharded_learning_rate: PositiveFloat = 0.1
     """Row-wise Adagrad's rate, for the sharded tables."""
     embedding_decay: Auto | Annotated[float, Field(ge=0)] = "auto"
     """The L2 penalty on replicated tables. `auto` shrinks as the log grows."""

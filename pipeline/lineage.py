@@ -1,6 +1,8 @@
 """A model's record of what it has trained on, which tells a warm start what is new."""
 
 import math
+import re
+from datetime import date, timedelta
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
@@ -10,6 +12,8 @@ from pipeline.job import Job
 from pipeline.logs.splits import Slice
 from pipeline.modelfiles import ModelFiles
 from pipeline.training.recipe import Recipe
+
+_DATE_FOLDER = re.compile(r"/date=(\d{4}-\d\d-\d\d)(?=/)")
 
 
 def signature(job: Job, roles: Roles) -> dict[str, Any]:
@@ -23,18 +27,37 @@ def signature(job: Job, roles: Roles) -> dict[str, Any]:
     }
 
 
+def date_of(url: str) -> str | None:
+    """The date of the `date=` folder that a file is in."""
+    found = _DATE_FOLDER.findall(url)
+    return found[-1] if found else None
+
+
 def next_lineage(
     parent: ModelFiles | None, job: Job, roles: Roles, trained: Sequence[Slice], recipe: Recipe
 ) -> dict[str, Any]:
-    """`seen` has, for each file, its version and the time or hash below which its rows were seen."""
-    seen = dict(parent.lineage["seen"]) if parent else {}
+    """`seen` has, by file, its version, and the time or hash below which its rows were seen.
+
+    Files dated before `since` have left every window, and are dropped to keep the record bounded.
+    """
+    earlier = parent.lineage if parent else {}
+    seen = dict(earlier.get("seen", {}))
     for part in trained:
         below = None if math.isinf(part.keep.high) else part.keep.high
         for span in part.piece.spans:
-            seen[span.file.location.url] = [span.file.version, below]
+            entry = {"version": span.file.version, "by": part.keep.by, "below": below}
+            seen[span.file.location.url] = entry
+    newest = max(filter(None, map(date_of, seen)), default=None)
+    since = earlier.get("since", "")
+    if newest and parent:
+        window = job.retrain.window_days * (31 if job.retrain.period == "month" else 1)
+        since = max(since, str(date.fromisoformat(newest) - timedelta(window)))
     return {
-        "generation": parent.lineage["generation"] + 1 if parent else 0,
+        "generation": earlier.get("generation", -1) + 1,
+        "date": newest,
+        "cold_date": earlier.get("cold_date", newest),
         "signature": signature(job, roles),
-        "recipe": parent.lineage["recipe"] if parent else asdict(recipe),
-        "seen": seen,
+        "recipe": earlier.get("recipe", asdict(recipe)),
+        "since": since,
+        "seen": {url: entry for url, entry in seen.items() if (date_of(url) or since) >= since},
     }

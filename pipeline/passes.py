@@ -4,8 +4,10 @@ A task's results are summaries or ready batches, not rows, so each travels as a 
 parcel. Ray Data then neither merges nor splits them, and their order is that of the items.
 """
 
+import os
 import pickle
 import threading
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial, update_wrapper
@@ -21,6 +23,7 @@ from pipeline.errors import RunError
 
 STALL_SECONDS = 1800
 MAX_TASKS = 512
+READER_NICENESS = 15  # Ray's own default, which a private cluster lifts for the training workers
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -112,6 +115,7 @@ class _Tasks(Datasource):
 
 
 def _perform(work: ray.ObjectRef, item: Any, outputs: int) -> Iterator[pa.Table]:
+    os.nice(max(0, READER_NICENESS - os.nice(0)))
     try:
         results = ray.get(work)(item)
     except RunError as error:  # sent as a result, so that it arrives as it is and is not retried
@@ -119,7 +123,8 @@ def _perform(work: ray.ObjectRef, item: Any, outputs: int) -> Iterator[pa.Table]
     assert len(results) == outputs
     for result in results:
         content = pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
-        yield pa.table({"parcel": pa.array([content], pa.large_binary())})
+        buffers = [None, pa.py_buffer(array("q", [0, len(content)])), pa.py_buffer(content)]
+        yield pa.table({"parcel": pa.Array.from_buffers(pa.large_binary(), 1, buffers)})
 
 
 def _alone(work: Callable[[Item], Result], item: Item) -> list[Result]:

@@ -30,8 +30,7 @@ def predict_logs(
         if not log.rows:
             raise UserError(f"{log.place}: there are no rows to score.")
         names = {score_column: "--score-column", domain_column: "--domain-column"}
-        compute = partial(_columns, Scorer.of(files))
-        annotation = Annotation(names, files.columns, compute, files.manifest["id"])
+        annotation = Annotation(names, files.columns, files.manifest["id"])
         annotator = Annotator.prepare(annotation, log, folder)
         stage.outcome = f"{log.rows:,} rows in {progress.counted(len(log.files), 'file')}"
     lacking = log.lacking(files.columns)
@@ -39,7 +38,7 @@ def predict_logs(
         progress.note(f'{rows:,} rows are in files without "{name}", and score as if it were null.')
     shared = [folder, files.folder, log.files[0].location]
     with connect(shared=shared), progress.stage("predict") as stage:
-        annotator.write(log)
+        annotator.write(log, partial(_columns, Scorer.of(files)))
         seconds = stage.seconds
         stage.outcome = f"{log.rows / seconds:,.0f} rows/s"
     return {

@@ -17,11 +17,11 @@ _open_stages: list["Stage"] = []
 class Stage:
     """One step of a command. `outcome` is printed beside its name when it ends."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, is_shown: bool = True, hides_inner: bool = False) -> None:
+        self.name, self.hides_inner = name, hides_inner
         self.outcome = ""
         self._started = self._logged = time.monotonic()
-        self._status = Status(Text(name), console=console) if console.is_terminal else None
+        self._status = Status(Text(name), console=console) if is_shown and console.is_terminal else None
 
     @property
     def seconds(self) -> float:
@@ -36,8 +36,12 @@ class Stage:
 
 
 @contextmanager
-def stage(name: str) -> Iterator[Stage]:
-    current = Stage(name)
+def stage(name: str, hide_inner: bool = False) -> Iterator[Stage]:
+    """With `hide_inner`, stages within this one only update its line."""
+    if _open_stages and _open_stages[-1].hides_inner:
+        yield Stage(name, is_shown=False)
+        return
+    current = Stage(name, hides_inner=hide_inner)
     _open_stages.append(current)
     try:
         with current._status or nullcontext():

@@ -7,8 +7,9 @@ from pipeline.domains.discover import Discovery
 from pipeline.fitting import Fitted
 from pipeline.inputs import Inputs
 from pipeline.job import Job
+from pipeline.report.page import run_page
 from pipeline.runfolder import FORMAT, RunFolder
-from pipeline.stages import Profiled
+from pipeline.stages import Profiled, explanation
 
 _TRAINING_FACTS = (
     *("rows", "rows_per_second", "seconds", "workers", "device", "precision", "recipe"),
@@ -38,7 +39,7 @@ def write(
         "model": str(fitted.model.folder),
         "report": str(run / "report.html"),
         "network": fitted.model.manifest["network"],
-        "domains": {key: value for key, value in domains.to_json().items() if key != "partition"},
+        "domains": explanation(domains),
         "train": {key: training[key] for key in _TRAINING_FACTS}
         | {"sharded": {name: where for name, where in sharded.items() if where}},
         **evaluation,
@@ -53,6 +54,7 @@ def write(
     }
     for note in metrics["data"]["notes"] + metrics["domains"]["notes"]:
         progress.note(note)
+    (run / "report.html").write_bytes(run_page(metrics).encode())
     (run / "metrics.json").create_json(metrics)
     (run / "profile").remove()  # it holds samples of the users' rows
 

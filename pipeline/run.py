@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 from pipeline import progress
-from pipeline.cluster import connect
 from pipeline.inputs import Inputs, open_inputs
 from pipeline.job import Job
 from pipeline.preflight import preflight
@@ -38,11 +37,14 @@ def run_job(job: Job, fresh: bool = False) -> dict[str, Any]:
 def _run_stages(run: RunFolder, job: Job, inputs: Inputs) -> None:
     from pipeline import fitting, results, stages  # Ray loads only once the footers have passed
 
-    with connect(job.train, [run.location, *inputs.places], run.seconds) as crew:
+    with fitting.hire(job, [run.location, *inputs.places], run.seconds) as workers:
+        if not run.has_finished("train"):
+            workers.warm_up()
         splits = stages.split(run, inputs)
         logs = stages.profile(run, job, inputs.roles, splits)
         domains = stages.partition(run, partial(stages.find_domains, logs, job))
-        fitted = fitting.fit(run, job, logs, domains.partition, crew)
+        fitted = fitting.fit(run, job, logs, domains.partition, workers)
+        workers.release()
         metrics = stages.evaluate(run, logs, fitted.model)
     results.write(run, job, inputs, logs, domains, fitted, metrics)
 
@@ -50,7 +52,7 @@ def _run_stages(run: RunFolder, job: Job, inputs: Inputs) -> None:
 def _publish(run: RunFolder, registry: Registry) -> None:
     def unless_known(history: list[Entry]) -> Entry | None:
         if not any(entry.run == run.id for entry in history):
-            return Entry("publish", run.id, details={"test_auc": run.metrics()["test"]["auc"]})
+            return Entry("publish", run.id, details={"auc": run.metrics()["test"]["auc"]})
         if history[-1].live != run.id:
             progress.note(f"The live model stays {history[-1].live}. `mdctr publish` changes that.")
         return None

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -33,7 +33,7 @@ def fingerprint(settings: object, files: Iterable[LogFile] = ()) -> str:
     return hashlib.sha256(json.dumps([settings, listing]).encode()).hexdigest()[:12]
 
 
-def run_id(job: Job, files: dict[str, Iterable[LogFile]], *more: object) -> str:
+def run_id(job: Job, files: Mapping[str, Iterable[LogFile]], *more: object) -> str:
     listings = {split: fingerprint(None, found) for split, found in files.items()}
     settings = job.model_dump(mode="json", exclude=_NOT_IDENTITY)
     return fingerprint([settings, listings, more, __version__])
@@ -86,6 +86,9 @@ class RunFolder:
             stage.outcome = outcome(saved["result"]) + " (done before)" * earlier
         self.seconds[name] = saved["seconds"]
         return saved["result"]
+
+    def has_finished(self, stage: str) -> bool:
+        return self._record(stage).is_file()
 
     def forget(self, name: str) -> None:
         self._record(name).remove()

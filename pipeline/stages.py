@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pipeline.domains.discover import Discovery, discover
+from pipeline.errors import UserError
 from pipeline.features.encoder import Encoder
 from pipeline.features.profile import Profile, profile_logs
 from pipeline.inputs import Inputs, Roles
@@ -37,28 +38,34 @@ class Profiled:
         return self.profile.counted(self.splits, split)
 
 
-def cut(run: RunFolder, log: Log, shares: dict[str, float], roles: Roles) -> Splits:
-    """Cuts a log into the named shares: by time if the job has one, else by hash."""
-    cuts = None
-    if (time := roles.data.time) and len(shares) > 1:
+def cut(run: RunFolder, log: Log, shares: dict[str, float], roles: Roles) -> dict[str, Range]:
+    """The named shares of a log: by time if the job has one that can part them, else by hash."""
 
-        def find_cuts() -> list[int]:
-            rate = TIME_SAMPLE_ROWS / log.rows
-            work = partial(splitting.sample_times, columns=roles.reader.columns, rate=rate)
-            times = np.concatenate(list(gather(work, bundled(log.pieces))))
-            return splitting.time_cuts(times, list(shares.values()), time)
+    def find_cuts() -> list[int] | None:
+        rate = TIME_SAMPLE_ROWS / log.rows
+        work = partial(splitting.sample_times, columns=roles.reader.columns, rate=rate)
+        times = np.concatenate(list(gather(work, bundled(log.pieces))))
+        return splitting.time_cuts(times, list(shares.values()))
 
-        def first_held_out(cuts: list[int]) -> str:
-            return f"rows from {np.datetime64(cuts[0], 'us').astype('M8[m]')} UTC are held out"
+    def outcome(cuts: list[int] | None) -> str:
+        first = cuts and np.datetime64(cuts[0], "us").astype("M8[m]")
+        return f"rows from {first} UTC are held out" if cuts else "too few distinct times"
 
-        cuts = run.once("split", find_cuts, first_held_out)
-    ranges = splitting.ranges(shares, cuts)
-    return {name: splitting.slices(log, keep) for name, keep in ranges.items()}
+    by_time = roles.data.time and len(shares) > 1
+    return splitting.ranges(shares, run.once("split", find_cuts, outcome) if by_time else None)
 
 
 def split(run: RunFolder, inputs: Inputs) -> Splits:
+    train, time = inputs.logs["train"], inputs.roles.data.time
+    ranges = cut(run, train, inputs.shares, inputs.roles)
+    if time and len(ranges) > 1 and ranges["train"].by != "time":
+        raise UserError(
+            f'{train.place}: column "{time}" has too few distinct values for {len(ranges)} splits, '
+            "so one would be empty. Set data.time to a finer column, or to null to split by hash."
+        )
     given = {name: splitting.slices(log, Range()) for name, log in inputs.logs.items()}
-    return given | dict(cut(run, inputs.logs["train"], inputs.shares, inputs.roles))
+    splits = given | {name: splitting.slices(train, keep) for name, keep in ranges.items()}
+    return {name: splits[name] for name in ("train", "valid", "test")}
 
 
 def profile(
@@ -102,6 +109,11 @@ def partition(run: RunFolder, find: Callable[[], Discovery]) -> Discovery:
         return counted(found["count"], "domain") + method
 
     return Discovery.from_json(run.once("partition", lambda: find().to_json(), outcome))
+
+
+def explanation(found: Discovery) -> dict[str, Any]:
+    """What people are told of the domains."""
+    return {key: value for key, value in found.to_json().items() if key != "partition"}
 
 
 def evaluate(

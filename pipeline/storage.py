@@ -147,6 +147,11 @@ class Location:
             return []
         return [self / path.rpartition("/")[2] for path in sorted(paths) if path != self.path]
 
+    @_patient
+    def files(self) -> list[str]:
+        """Every file below a folder, by its path from there."""
+        return [path.removeprefix(f"{self.path}/") for path in self.fs.find(self.path)]
+
     def open(self) -> IO[bytes]:
         """Opens the file to read. Wrap the whole read in `patiently`."""
         return self.fs.open(self.path, "rb")

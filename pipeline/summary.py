@@ -8,7 +8,10 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from pipeline.progress import counted
+
 MOST_DOMAINS_SHOWN = 20
+MOST_ENTRIES_SHOWN = 30
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[str]) -> Table:
@@ -37,10 +40,11 @@ def of_run(metrics: dict[str, Any]) -> RenderableType:
         figures = [figure(one[key]) for key in ("auc", "gauc", "logloss")]
         return [split, f"{one['rows']:,}", *figures, figure(one["calibration"], ".3f")]
 
+    held_out = "test" if "test" in metrics else "holdout"
     headers = ["", "rows", "AUC", "GAUC", "log loss", "calibration"]
-    parts: list[RenderableType] = ["", table(headers, map(line, ("valid", "test")), [""])]
+    parts: list[RenderableType] = ["", table(headers, map(line, ("valid", held_out)), [""])]
     if metrics["domains"]["count"] > 1:
-        parts += ["", of_domains(metrics["domains"], metrics["test"]["by_domain"])]
+        parts += ["", of_domains(metrics["domains"], metrics[held_out]["by_domain"])]
     return Group(*parts, "", f"Model:  {metrics['model']}", f"Report: {metrics['report']}")
 
 
@@ -56,7 +60,7 @@ def of_domains(
         if tested is not None:
             rows[-1].append(figure(tested.get(str(one["id"]), {}).get("auc")))
     parts: list[RenderableType] = [
-        table(headers + ["test AUC"] * (tested is not None), rows, ["rule"])
+        table(headers + ["AUC"] * (tested is not None), rows, ["rule"])
     ]
     if hidden := len(found["domains"]) - len(largest):
         parts.append(f"... and {hidden} smaller domains, in the report.")
@@ -64,3 +68,86 @@ def of_domains(
     if mattered := [f"{printable(name)} {share:.0%}" for name, share in ranked if share >= 0.005]:
         parts += ["", f"Columns that mattered: {', '.join(mattered)}"]
     return Group(*parts)
+
+
+def of_partition(result: dict[str, Any]) -> RenderableType:
+    found = result["domains"]
+    notes = [printable(note) for note in found["notes"]]
+    return Group("", of_domains(found, most=found["count"]), *notes)
+
+
+def of_check(result: dict[str, Any]) -> RenderableType:
+    def placed(shards: int) -> str:
+        return "replicated" if not shards else counted(shards, "shard")
+
+    splits = [
+        [name, f"{'' if one['by'] == 'files' else 'about '}{one['rows']:,}", one["by"]]
+        for name, one in result["splits"].items()
+    ]
+    tables = [
+        [name, f"{one['ids']:,}", f"{one['bytes'] / 1e6:,.1f}", placed(one["column_shards"])]
+        for name, one in sorted(result["tables"].items(), key=lambda item: -item[1]["bytes"])
+    ]
+    lacking = [
+        f'{rows:,} rows are in files that lack "{printable(name)}".'
+        for name, rows in result["rows_lacking"].items()
+    ]
+    workers = counted(result["workers"], f"{result['device']} worker")
+    return Group(
+        "",
+        table(["split", "rows", "by"], splits, ["split", "by"]),
+        "",
+        table(["feature", "ids (estimated)", "MB", "table"], tables, ["feature", "table"]),
+        "",
+        *lacking,
+        f"The job is ready: {workers}, with about "
+        f"{result['embedding_bytes_per_worker'] / 1e6:,.0f} MB of embeddings and their state each.",
+    )
+
+
+def of_comparison(result: dict[str, Any]) -> RenderableType:
+    def line(cell: dict[str, Any]) -> list[str]:
+        low, high = min(cell["domains"]), max(cell["domains"])
+        return [
+            *(cell["partition"], cell["tower"], f"{low}-{high}" if low < high else str(low)),
+            f"{cell['auc']['mean']:.4f} ± {figure(cell['auc']['spread'])}",
+            *(figure(cell["logloss"]["mean"]), f"{cell['gain']:+.4f}", figure(cell["p_value"], ".3f")),
+        ]
+
+    headers = ["partition", "tower", "domains", "test AUC", "log loss", "gain", "p"]
+    cells = table(headers, map(line, result["cells"]), headers[:2])
+    return Group("", cells, "", result["verdict"], f"Report: {result['report']}")
+
+
+def of_night(result: dict[str, Any]) -> RenderableType:
+    headline = {
+        "publish": "Published the model of {date}.",
+        "reject": "The model of {date} was rejected, and the live model stays:",
+        "quarantine": "Day {date} is quarantined, and the live model stays:",
+        "skip": "There is nothing to do for {date}:",
+    }[result["outcome"]].format(date=result["date"])
+    override = {
+        "reject": [f"To publish it anyway: mdctr publish JOB --run {result.get('run')}"],
+        "quarantine": ["If the day is sound, run again with --accept-day."],
+    }.get(result["outcome"], [])
+    reasons = [f"  {printable(reason)}" for reason in result["reasons"]]
+    return Group(*([of_run(result)] if "model" in result else []), "", headline, *reasons, *override)
+
+
+def of_history(result: dict[str, Any]) -> RenderableType:
+    if not result["runs"]:
+        return "Nothing has been published yet."
+    rows = [
+        [
+            *(one["number"], one["at"][:16].replace("T", " "), one["action"], one["run"] or one["date"]),
+            *(one["details"].get("start", ""), figure(one["details"].get("auc"))),
+            "; ".join(one["reasons"]),
+        ]
+        for one in result["runs"][-MOST_ENTRIES_SHOWN:]
+    ]
+    headers = ["#", "UTC", "verdict", "run", "start", "AUC", "why"]
+    live = "There is no live model."
+    if result["live"]:
+        live = f"Live: {result['live']}, {result['age_hours']:.1f} hours old"
+        live += ", which is too old." if result["too_old"] else "."
+    return Group(table(headers, rows, [*headers[1:5], "why"]), "", live)

@@ -16,6 +16,7 @@ from rich.console import Console, RenderableType
 from pipeline import progress
 from pipeline.errors import RunError
 
+REFUSED = 3  # the command worked, and its answer is no
 INTERRUPTED = 130
 
 
@@ -23,7 +24,7 @@ def perform(
     action: Callable[[], Any],
     show: Callable[[Any], RenderableType],
     as_json: bool = False,
-    status: Callable[[Any], int] = lambda result: 0,
+    is_refusal: Callable[[Any], bool] = lambda result: False,
 ) -> NoReturn:
     """Runs a command. Whatever libraries and Ray's processes print goes to a log file."""
     out, err = (os.fdopen(os.dup(fd), "w", errors="replace") for fd in (1, 2))
@@ -40,7 +41,7 @@ def perform(
                 print(json.dumps(result, indent=1), file=out, flush=True)
             else:
                 _console(out).print(show(result))
-        code = status(result)
+        code = REFUSED if is_refusal(result) else 0
     except RunError as error:
         traceback.print_exception(error.__cause__) if error.__cause__ else None
         where = f"\nDetails: {log}" if error.__cause__ else ""

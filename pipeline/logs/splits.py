@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
-from pipeline.errors import UserError
 from pipeline.logs.columns import Columns
 from pipeline.logs.hashing import row_hash, uniform
 from pipeline.logs.reading import read
@@ -57,14 +57,12 @@ class Reader:
         piece, wanted = visit
         rows = read(piece, self.columns)
         ordinals = np.arange(piece.start, piece.start + len(rows))
-        positions = None
+        positions = cache(partial(self._positions, rows))
         for split, index, keep in wanted:
             if keep.is_everything:
                 yield split, index, rows, ordinals
                 continue
-            if positions is None:
-                positions = self._positions(rows, keep.by)
-            kept = (positions >= keep.low) & (positions < keep.high)
+            kept = (positions(keep.by) >= keep.low) & (positions(keep.by) < keep.high)
             yield split, index, rows if kept.all() else rows.filter(kept), ordinals[kept]
 
     def _positions(self, rows: pa.Table, by: str) -> np.ndarray:
@@ -108,15 +106,11 @@ def sample_times(pieces: Sequence[Piece], columns: Columns, rate: float) -> np.n
     )
 
 
-def time_cuts(times: np.ndarray, shares: Sequence[float], column: str) -> list[int]:
-    """The moments that part `times` most nearly into `shares`, leaving no part empty."""
+def time_cuts(times: np.ndarray, shares: Sequence[float]) -> list[int] | None:
+    """The moments that part `times` most nearly into `shares`; None if a part would be empty."""
     moments, counts = np.unique(times, return_counts=True)
     if len(moments) < len(shares):
-        raise UserError(
-            f'data.time: column "{column}" has only {len(moments)} distinct values, too few for '
-            f"{len(shares)} splits, so one would be empty. Set data.time to a finer column, or "
-            "to null to split by hash."
-        )
+        return None
     before = (np.cumsum(counts) - counts) / len(times)
     cuts, lowest = [], 1
     for done, target in enumerate(np.cumsum(shares)[:-1], 1):

@@ -7,6 +7,7 @@ folder. Parts wait under `_temporary/`, and the same command again keeps the fin
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -25,14 +26,15 @@ from pipeline.storage import Location, patiently, require_writable
 MARKER = "INCOMPLETE"
 STAGING = "_temporary"
 
+Compute = Callable[[pa.Table], Sequence[np.ndarray]]  # from a canonical table to the new columns
+
 
 @dataclass(frozen=True)
 class Annotation:
-    """New columns, and how to compute them from a canonical table of `reads`."""
+    """New columns, which follow from the columns that it `reads`."""
 
     names: dict[str, str]  # each new column, and the option that renames it
     reads: Columns
-    compute: Callable[[pa.Table], Sequence[np.ndarray]]
     source: object  # JSON that identifies the model
 
 
@@ -64,7 +66,7 @@ class Annotator:
         require_writable(folder)
         return cls(annotation, folder, log.unified_schema())
 
-    def write(self, log: Log) -> None:
+    def write(self, log: Log, compute: Compute) -> None:
         from pipeline.passes import gather
 
         folder, staging = self.folder, self.folder / STAGING
@@ -72,7 +74,7 @@ class Annotator:
         done = {file.name for file in (*folder.children(), *staging.children())}
         todo = [task for task in enumerate(log.pieces) if _part(task[0], 0) not in done]
         try:
-            for _ in gather(self._write_piece, todo) if todo else ():
+            for _ in gather(partial(self._write_piece, compute), todo) if todo else ():
                 pass
         except UserError:  # the input must change, so nothing here can be used again
             staging.remove()
@@ -84,11 +86,11 @@ class Annotator:
         (folder / "_SUCCESS").write_bytes(b"")
         (folder / MARKER).remove()
 
-    def _write_piece(self, task: tuple[int, Piece]) -> None:
+    def _write_piece(self, compute: Compute, task: tuple[int, Piece]) -> None:
         number, piece = task
         tables, reads = list(read_raw(piece)), self.annotation.reads
         rows = [canonical(table, reads, str(file), fill=True) for file, table in tables]
-        added = self.annotation.compute(pa.concat_tables(rows).combine_chunks())
+        added = compute(pa.concat_tables(rows).combine_chunks())
         parts = [conform(table, self.schema) for _, table in tables]
         if self.schema is not None:
             parts = [pa.concat_tables(parts)]

@@ -93,7 +93,7 @@ class _Score:
 
 def _sum_groups(parcels: Sequence[ray.ObjectRef]) -> dict[str, np.ndarray]:
     """By split: (weighted AUCs, weights) summed for each domain, and in the last row for all."""
-    parts = defaultdict(list)
+    parts: dict[str, list[np.ndarray]] = defaultdict(list)
     for parcel in parcels:
         for split, scored in unpack(parcel).items():
             parts[split] += scored

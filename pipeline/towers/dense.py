@@ -17,6 +17,19 @@ def shapes(width: int, layers: Sequence[int]) -> list[tuple[int, int]]:
     return list(pairwise([width, *layers]))
 
 
+def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x W + b` in the precision of x, which is [B, inputs].
+
+    Scoring on a CPU goes to oneDNN, which on AMD processors is twice as fast as the default. It
+    compiles a kernel for each shape, so only batches of a round size do.
+    """
+    weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
+    is_scoring = x.dtype == torch.float32 and x.is_cpu and not torch.is_grad_enabled()
+    if is_scoring and len(x) and len(x) % 256 == 0 and torch.backends.mkldnn.is_available():
+        return torch.ops.mkldnn._linear_pointwise(x, weight.T, bias, "none", [], "")
+    return x @ weight if bias is None else torch.addmm(bias, x, weight)
+
+
 class Dense(nn.Module):
     """`relu(x W + b)`: [B, inputs] to [B, outputs], in the precision of x."""
 
@@ -26,7 +39,7 @@ class Dense(nn.Module):
         self.bias = nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.addmm(self.bias.to(x.dtype), x, self.weight.to(x.dtype)).relu_()
+        return product(x, self.weight, self.bias).relu_()
 
 
 class Logit(nn.Module):

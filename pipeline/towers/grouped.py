@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pipeline.towers.dense import product
 from pipeline.towers.rows import Rows
 
 TILE = 16
@@ -74,6 +75,9 @@ class Blocks:
             bias: [K, outputs].
         """
         bias = bias.to(x.dtype)
+        if len(self.spans) == 1 and not torch.is_grad_enabled():
+            p = self.spans[0][0]
+            return product(x, star_weight(weight, deviation[p]), bias[p])
         if self.rows.on_host:
             return _BlockByBlock.apply(x, weight, deviation, bias, self)
         weights = star_weight(weight, deviation).to(x.dtype)

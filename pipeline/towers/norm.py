@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from pipeline.towers.averages import advance
 from pipeline.towers.rows import Rows
 
-EPSILON = 1e-5
+EPSILON = 1e-3
+"""Larger than is usual, so that embeddings which are still near zero are not blown up."""
 PRIOR_ROWS = 32
 """A domain with this many rows in a batch gets moments halfway between its own and the batch's."""
 

@@ -6,13 +6,13 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from pipeline.towers.dense import Logit, initial_weight, shapes
+from pipeline.towers.dense import Logit, initial_weight, product, shapes
 from pipeline.towers.grouped import Blocks, star_weight
 from pipeline.towers.norm import PartitionedMomentsNorm, PartitionedNorm
 from pipeline.towers.rows import Rows
 from pipeline.towers.tower import LAYERS, Tower
 
-FULL_RANK_DOMAINS = 8
+FULL_RANK_DOMAINS = 4
 """The most domains for which `rank="auto"` means full rank."""
 AUXILIARY_WIDTH = 16
 NORMS = {"shared": PartitionedNorm, "domain": PartitionedMomentsNorm}
@@ -25,7 +25,7 @@ class Star(Tower):
         width: The columns of x.
         domains: How many domains there are.
         layers: The widths of the hidden layers.
-        rank: Of each domain's weights `W_p`. `auto` is `full` up to eight domains.
+        rank: Of each domain's weights `W_p`. `auto` is `full` up to four domains.
         moments: Normalise by the moments of all rows, or by each domain's as the paper does.
 
     Example:
@@ -110,7 +110,7 @@ class RankOneLayer(StarLayer):
         super().__init__(inputs, outputs, (domains, outputs))
 
     def forward(self, x: Tensor, rows: Rows) -> Tensor:
-        shared = x @ self.weight.to(x.dtype)
+        shared = product(x, self.weight)
         return rows.affine(shared, 1 + self.domain_weight, self.star_bias()).relu_()
 
 

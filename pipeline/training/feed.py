@@ -6,7 +6,7 @@ themselves go from the readers straight to the workers.
 
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,7 +20,8 @@ from pipeline.features.encoded import Encoded
 from pipeline.features.encoder import Encoder
 from pipeline.logs.splits import Reader, Slice
 from pipeline.passes import in_background, scatter, unpack
-from pipeline.training.order import Window, arrange, deal, epoch_windows, local_batches
+from pipeline.training.assignment import Assignment
+from pipeline.training.order import Window, deal, epoch_windows, local_batches
 from pipeline.training.recipe import Recipe
 
 
@@ -48,23 +49,57 @@ class Preparer:
         return deal(rows, window.positions(member, len(rows)), batch_size, workers)
 
 
-@ray.remote(num_cpus=0, max_concurrency=1024)
+@dataclass(frozen=True)
+class Supply:
+    preparer: Preparer
+    slices: list[tuple[Slice, int]]  # of the training split, each with its rows
+
+
 class Feed:
-    def __init__(self, preparer: Preparer, slices: list[tuple[Slice, int]], recipe: Recipe) -> None:
-        self._preparer, self._recipe = ray.put(preparer), recipe
-        self._slices, self._counts = zip(*slices, strict=True)
-        self._first_rows = np.cumsum([0, *self._counts]).tolist()
-        self._passes: dict[tuple[int, int, int], Future[list[list[ray.ObjectRef]]]] = {}
-        self._lock = threading.Lock()
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._ticket, self._is_closed = 0, False
         self._news: dict[str, Any] = {}
+        self._passes: dict[tuple[int, int, int], Future[list[list[ray.ObjectRef]]]] = {}
+
+    def assign(self, assignment: Assignment, supply: Supply) -> None:
+        with self._changed:
+            self._assignment, self._preparer = assignment, ray.put(supply.preparer)
+            self._slices, self._counts = zip(*supply.slices, strict=True)
+            self._first_rows = np.cumsum([0, *self._counts]).tolist()
+            self._ticket, self._news = self._ticket + 1, {}
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed, self._passes = True, {}
+            self._changed.notify_all()
+
+    def offer(self, finished: int) -> tuple[int, Assignment] | None:
+        """Waits for an open assignment later than the ticket `finished`. None ends the worker."""
+
+        def is_open() -> bool:
+            return self._ticket > finished and not self._news.keys() & {"result", "failure"}
+
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_closed or is_open())
+            self._passes = {}  # what an earlier attempt read may have been lost with a node
+            return None if self._is_closed else (self._ticket, self._assignment)
+
+    def tell(self, **news: Any) -> dict[str, Any]:
+        """Adds to what is known of the assignment, and returns all of it."""
+        with self._changed:
+            self._news = self._news | news
+            return self._news
 
     def windows(self, epoch: int) -> list[Window]:
-        return epoch_windows(self._counts, self._recipe.batch_size, self._recipe.seed, epoch)
+        recipe = self._assignment.recipe
+        return epoch_windows(self._counts, recipe.batch_size, recipe.seed, epoch)
 
     def shares(self, epoch: int, index: int, workers: int, rank: int) -> list[ray.ObjectRef]:
         """Parcels of one worker's rows of a window. Whoever asks first starts the pass."""
         key = (epoch, index, workers)
-        with self._lock:
+        with self._changed:
             if key not in self._passes:
                 # Workers move in step, so none still waits for anything older than the last.
                 self._passes = dict(list(self._passes.items())[-1:])
@@ -72,19 +107,8 @@ class Feed:
             reading = self._passes[key]
         return [parcels[rank] for parcels in reading.result()]
 
-    def forget(self) -> None:
-        """Drops what an earlier attempt read: it may have been lost with a node."""
-        with self._lock:
-            self._passes = {}
-
-    def tell(self, **news: Any) -> dict[str, Any]:
-        """Adds to what is known of the run, and returns all of it."""
-        with self._lock:
-            self._news = self._news | news
-            return self._news
-
     def _read(self, epoch: int, index: int, workers: int) -> list[list[ray.ObjectRef]]:
-        window, batch_size = self.windows(epoch)[index], self._recipe.batch_size
+        window, batch_size = self.windows(epoch)[index], self._assignment.recipe.batch_size
         tasks = [
             (self._slices[number], self._first_rows[number], window, member, batch_size, workers)
             for member, number in enumerate(window.members)
@@ -97,25 +121,30 @@ class Stream:
 
     def __init__(self, feed: Any, recipe: Recipe, rank: int, workers: int) -> None:
         self._feed, self._recipe, self._rank, self._workers = feed, recipe, rank, workers
-        self._ahead: dict[tuple[int, int], Future[Encoded]] = {}
+        self._ahead: dict[tuple[int, int], Future[list[ray.ObjectRef]]] = {}
 
     def epoch(self, epoch: int, first_step: int) -> Iterator[Encoded]:
         recipe = self._recipe
-        arranged = self._arranged(epoch, first_step * recipe.batch_size)
-        return local_batches(arranged, first_step, recipe.rows, recipe.batch_size, self._workers)
+        windows = self._windows(epoch, first_step * recipe.batch_size)
+        return local_batches(windows, first_step, recipe.rows, recipe.batch_size, self._workers)
 
-    def _arranged(self, epoch: int, position: int) -> Iterator[tuple[Window, Encoded]]:
+    def drain(self) -> None:
+        """Waits for a fetch that early stopping left unused, lest it meet the next assignment."""
+        wait(self._ahead.values())
+
+    def _windows(self, epoch: int, position: int) -> Iterator[tuple[Window, list[Encoded]]]:
         windows = ray.get(self._feed.windows.remote(epoch))
         for index, window in enumerate(windows):
             if window.start + window.rows <= position:
                 continue
             ahead = self._ahead.pop((epoch, index), None)
-            rows = ahead.result() if ahead else self._fetch(epoch, index)
+            parcels = ahead.result() if ahead else self._fetch(epoch, index)
             following = (epoch, index + 1) if index + 1 < len(windows) else (epoch + 1, 0)
             if following[0] < self._recipe.epochs:
                 self._ahead[following] = in_background(partial(self._fetch, *following))
-            yield window, rows
+            yield window, [unpack(parcels.pop()) for _ in window.members]
 
-    def _fetch(self, epoch: int, index: int) -> Encoded:
+    def _fetch(self, epoch: int, index: int) -> list[ray.ObjectRef]:
         parcels = ray.get(self._feed.shares.remote(epoch, index, self._workers, self._rank))
-        return arrange([unpack(parcel) for parcel in parcels], self._recipe.batch_size)
+        ray.wait(parcels, num_returns=len(parcels))  # brings them to this node
+        return parcels

@@ -1,56 +1,96 @@
-"""The train stage, seen from the driver: starts Ray Train, shows its progress, and waits."""
+"""Training seen from the driver: a group of Ray Train workers that takes one assignment at a time."""
 
 import os
 import tempfile
 import time
 from concurrent.futures import Future, wait
-from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from pipeline.cluster import Crew
+from pipeline import progress
+from pipeline.cluster import KEEP_FREED_MEMORY, Crew
 from pipeline.errors import RunError
-from pipeline.logs.splits import Slice
 from pipeline.passes import STALL_SECONDS, in_background, stalled
 from pipeline.training.assignment import Assignment
-from pipeline.training.fbgemm import require_fbgemm
-from pipeline.training.feed import Feed, Preparer
+from pipeline.training.feed import Feed, Supply
 from pipeline.training.watch import Watch
 
-WIND_DOWN_SECONDS = 30
-
-_WORKER_ENVIRONMENT = {
-    # Otherwise glibc returns each step's activations to the system, and faults them in again.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-}
+WIND_DOWN_SECONDS = 20
 
 
-def train(
-    assignment: Assignment,
-    preparer: Preparer,
-    slices: list[tuple[Slice, int]],
-    crew: Crew,
-    retries: int,
-    watch: Watch,
-) -> dict[str, Any]:
-    """Trains to the end, from the newest checkpoint if there is one, and returns the final state."""
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    actor: Any = Feed
-    for _ in range(retries + 1):  # Ray Train replaces workers; this replaces the feed and itself
-        feed = actor.options(scheduling_strategy=here).remote(preparer, slices, assignment.recipe)
-        fitting = in_background(partial(_fit, assignment, feed, crew, retries))
-        try:
-            result = _follow(feed, fitting, watch)
-            wait([fitting], timeout=WIND_DOWN_SECONDS)
-            return result
-        except ray.exceptions.RayActorError:
-            progress.note("A process that training needs was lost, and is started again.")
-        finally:
-            ray.kill(feed)  # workers that are still running find it gone, and stop
-    raise _gave_up("a process was lost")
+class Workers:
+    """Starting workers takes seconds, so they start early and serve many assignments."""
+
+    def __init__(self, crew: Crew, retries: int) -> None:
+        self.crew, self._retries = crew, retries
+        self._feed: Any = None
+        self._fitting: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._fitting and kind is None:
+            self.release()
+            wait([self._fitting], timeout=WIND_DOWN_SECONDS)
+        self._abandon()
+
+    def warm_up(self) -> None:
+        """Starts the workers now, unless they would hold CPUs that earlier stages can use."""
+        if self.crew.is_private or self.crew.use_gpu:
+            self._start()
+
+    def release(self) -> None:
+        """Lets the workers go, without waiting for them."""
+        if self._feed:
+            self._feed.close.remote()
+
+    def train(self, assignment: Assignment, supply: Supply, watch: Watch) -> dict[str, Any]:
+        """Trains to the end, from the newest checkpoint if any, and returns the final state."""
+        for _ in range(self._retries + 1):  # Ray Train replaces workers, and this loop the rest
+            fitting = self._start()
+            try:
+                ray.get(self._feed.assign.remote(assignment, supply))
+                return self._follow(fitting, watch)
+            except ray.exceptions.RayActorError:
+                progress.note("A process that training needs was lost, and is started again.")
+                self._abandon()
+        raise _gave_up("a process was lost")
+
+    def _start(self) -> Future[None]:
+        if self._fitting is None:
+            here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), False)
+            actor = ray.remote(Feed).options(num_cpus=0, max_concurrency=4096, scheduling_strategy=here)
+            self._feed = feed = actor.remote()
+            self._fitting = in_background(lambda: _fit(feed, self.crew, self._retries))
+        return self._fitting
+
+    def _abandon(self) -> None:
+        if self._feed:
+            ray.kill(self._feed)  # workers that are still running find it gone, and stop
+        self._feed = self._fitting = None
+
+    def _follow(self, fitting: Future[None], watch: Watch) -> dict[str, Any]:
+        last, moved_at = None, time.monotonic()
+        while True:
+            ended = bool(wait([fitting], timeout=0.2).done)
+            news = ray.get(self._feed.tell.remote())
+            watch.show(news)
+            if "failure" in news:
+                raise news["failure"]
+            if "result" in news:
+                return news["result"]
+            if ended:
+                error = fitting.exception()
+                if isinstance(error, ray.exceptions.RayActorError):
+                    raise error
+                raise _gave_up(str(error).strip().splitlines()[-1]) from error
+            if news != last:
+                last, moved_at = news, time.monotonic()
+            elif time.monotonic() - moved_at > STALL_SECONDS:
+                raise stalled()
 
 
 def _gave_up(cause: str) -> RunError:
@@ -60,31 +100,13 @@ def _gave_up(cause: str) -> RunError:
     )
 
 
-def _follow(feed: Any, fitting: Future[None], watch: Watch) -> dict[str, Any]:
-    last, moved_at = None, time.monotonic()
-    while True:
-        ended = bool(wait([fitting], timeout=0.1).done)
-        news = ray.get(feed.tell.remote())
-        watch.show(news)
-        if "failure" in news:
-            raise news["failure"]
-        if "result" in news:
-            return news["result"]
-        if ended:
-            error = fitting.exception()
-            if isinstance(error, ray.exceptions.RayActorError):
-                raise error
-            raise _gave_up(str(error).strip().splitlines()[-1]) from error
-        if news != last:
-            last, moved_at = news, time.monotonic()
-        elif time.monotonic() - moved_at > STALL_SECONDS:
-            raise stalled()
-
-
-def _fit(assignment: Assignment, feed: Any, crew: Crew, retries: int) -> None:
+def _fit(feed: Any, crew: Crew, retries: int) -> None:
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
-    from ray.train import FailureConfig, RunConfig, ScalingConfig
-    from ray.train.torch import TorchTrainer
+    from ray.train.torch import TorchConfig
+    from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
+    from ray.train.v2.torch.torch_trainer import TorchTrainer
+
+    from pipeline.training.worker import OneMachineConfig, serve
 
     scaling = ScalingConfig(
         num_workers=crew.most if crew.least == crew.most else (crew.least, crew.most),
@@ -92,40 +114,16 @@ def _fit(assignment: Assignment, feed: Any, crew: Crew, retries: int) -> None:
         # A token of memory, because Ray refuses to place a worker that reserves nothing.
         resources_per_worker={"CPU": crew.cpus, "memory": 1 << 20, "GPU": int(crew.use_gpu)},
     )
-    failures = FailureConfig(
-        retries, controller_failure_limit=5, max_preemption_failures=10 * retries
-    )
-    environment = _WORKER_ENVIRONMENT | {"OMP_NUM_THREADS": str(crew.threads)}
-    config = {"assignment": ray.put(assignment), "feed": feed, "use_gpu": crew.use_gpu}
-    # Checkpoints are written by the workers themselves, so Ray Train keeps only its notes here.
-    with tempfile.TemporaryDirectory(prefix="mdctr-", ignore_cleanup_errors=True) as notes:
-        run = RunConfig(
-            storage_path=notes,
-            failure_config=failures,
-            worker_runtime_env={"env_vars": environment},
-        )
-        TorchTrainer(_work, train_loop_config=config, scaling_config=scaling, run_config=run).fit()
-
-
-def _work(config: dict[str, Any]) -> None:
-    """Ray Train retries any error. Those that a retry cannot cure go to the driver instead."""
-    import torch
-    from ray.train.torch import get_device
-
-    feed = config["feed"]
-    try:
-        if "failure" in ray.get(feed.tell.remote()):
-            return
-    except ray.exceptions.ActorDiedError:
-        return
-    torch.set_flush_denormal(True)  # decayed weights otherwise slow a CPU many times over
-    try:
-        require_fbgemm(config["use_gpu"])
-        from pipeline.training.loop import Loop
-
-        feed.forget.remote()
-        result = Loop(ray.get(config["assignment"]), feed, get_device()).run()
-    except RunError as error:
-        ray.get(feed.tell.remote(failure=error))
-        raise  # so that workers waiting for this one are stopped; the retry ends above
-    ray.get(feed.tell.remote(result=result))
+    failures = FailureConfig(retries, controller_failure_limit=5, max_preemption_failures=100)
+    environment = {"env_vars": KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": str(crew.threads)}}
+    # The workers write checkpoints themselves, so Ray Train keeps only its own notes here.
+    with tempfile.TemporaryDirectory(dir=crew.scratch, ignore_cleanup_errors=True) as notes:
+        TorchTrainer(
+            serve,
+            train_loop_config={"feed": feed, "use_gpu": crew.use_gpu},
+            torch_config=OneMachineConfig(folder=notes) if crew.is_private else TorchConfig(),
+            scaling_config=scaling,
+            run_config=RunConfig(
+                storage_path=notes, failure_config=failures, worker_runtime_env=environment
+            ),
+        ).fit()

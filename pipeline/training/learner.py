@@ -23,7 +23,7 @@ from pipeline.training.sharding import Replica, SumOverWorkers, Trainable, distr
 DOMAIN_RATE = 5  # a domain's own weights see few rows, so they learn this much faster
 DOMAIN_DECAY = 0.1
 SHARED_DECAY = 0.01
-FIRST_GRADIENT = 1e-3  # Adagrad starts as if each id had met gradients of this size
+FIRST_GRADIENT = 0.3  # Adagrad starts as if each id had met this gradient, so rare ids move little
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,9 @@ class Learner:
             recipe.sharded_learning_rate,
             device,
         )
-        self._weights = list(self.replica.parameters())
+        # Buffers are averaged too: averaged weights need the moments that went with them.
+        self._named: dict[str, Tensor] = self.replica.state_dict(keep_vars=True)
+        self._weights = list(self._named.values())
         self._averages = [weight.detach().clone() for weight in self._weights]
         self._optimizer = self._adam()
         self._pipeline = TrainPipelineSparseDist(self.model, self._optimizer, device)
@@ -86,12 +88,9 @@ class Learner:
             return torch.cat([logits for _, logits in self._run(batches)])
 
     def views(self) -> Iterator[View]:
-        for name, buffer in self.network.state_dict().items():
-            if name not in dict(self.network.named_parameters()):
-                yield View(f"weights.{name}", buffer)
-        named = zip(self.replica.named_parameters(), self._averages, strict=True)
-        for (name, weight), average in named:
-            kinds = {"weights": weight.detach(), "average": average} | self._optimizer.state[weight]
+        for (name, weight), average in zip(self._named.items(), self._averages, strict=True):
+            kinds = {"weights": weight.detach(), "average": average}
+            kinds |= self._optimizer.state.get(weight, {})
             for kind, tensor in kinds.items():
                 if weight is not self.replica.tables:
                     yield View(f"{kind}.{name.removeprefix('network.')}", tensor)
@@ -142,9 +141,10 @@ class Learner:
         }
         used = [{"params": weights, **options[kind]} for kind, weights in groups.items() if weights]
         optimizer = torch.optim.Adam(used, rate, fused=True, decoupled_weight_decay=True)
-        for weight in self._weights:  # Adam would wait for the first step, too late to restore into
-            moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
-            optimizer.state[weight] = {"step": weight.new_zeros(()), **moments}
+        # Adam would make its state at the first step, which is too late to restore into.
+        for tensor in self.replica.parameters():
+            moments = {name: torch.zeros_like(tensor) for name in ("exp_avg", "exp_avg_sq")}
+            optimizer.state[tensor] = {"step": tensor.new_zeros(()), **moments}
         return optimizer
 
     @contextmanager

@@ -72,6 +72,7 @@ class Loop:
                     self._train(islice(batches, stop - state.step), stop)
                     self._validate()
         self._finish_upload()
+        stream.drain()
         dist.barrier()
         return asdict(state) | {
             "workers": self.workers,

@@ -8,6 +8,7 @@ p % batch_size picks the worker. So a reader knows by itself where each of its r
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from pipeline.job import MAX_DOMAINS
 WINDOW_ROWS = 1 << 21
 WINDOW_SLICES = 16  # at least, so that a log sorted by site or time is mixed
 WINDOW_STEPS = 256  # at least, so that a large batch keeps many readers busy
+STRETCH_ROWS = 1 << 15  # that a worker puts in order at a time; so few stay in its cache
 
 
 @dataclass(frozen=True)
@@ -52,41 +54,49 @@ def epoch_windows(counts: Sequence[int], batch_size: int, seed: int, epoch: int)
 
 
 def deal(rows: Encoded, positions: np.ndarray, batch_size: int, workers: int) -> list[Encoded]:
-    """Each worker's share of the rows, with their positions."""
-    rows = rows.adding(position=positions)
-    if workers == 1:
-        return [rows]
+    """Each worker's share of the rows, in the order of their positions."""
     owners = positions % batch_size % workers
-    return [rows[np.flatnonzero(owners == worker)] for worker in range(workers)]
-
-
-def arrange(shares: Sequence[Encoded], batch_size: int) -> Encoded:
-    """One worker's rows of a window by step, and within a step by domain, as STAR likes them."""
-    rows = concatenate(shares)
-    step, seat = np.divmod(rows.extra["position"], batch_size)
-    order = np.argsort((step * MAX_DOMAINS + rows.extra["domain"]) * batch_size + seat)
-    return rows.adding(position=step)[order]
+    order = np.argsort(owners * (positions.max() + 1) + positions)
+    rows = rows.adding(position=positions)[order]
+    ends = np.cumsum(np.bincount(owners, minlength=workers))
+    return [rows[start:end] for start, end in pairwise([0, *ends])]
 
 
 def local_batches(
-    arranged: Iterable[tuple[Window, Encoded]],
+    windows: Iterable[tuple[Window, Sequence[Encoded]]],
     first_step: int,
     total_rows: int,
     batch_size: int,
     workers: int,
 ) -> Iterator[Encoded]:
-    """One batch for each step, of the same size on every worker, even one that has no rows."""
+    """One batch for each step, of the same size on every worker, even one that has no rows.
+
+    Each window comes with this worker's shares of it.
+    """
     step, size = first_step, -(-batch_size // workers)
+    stretch = max(1, STRETCH_ROWS // size) * batch_size
     begun: list[Encoded] = []  # a step's rows from earlier windows
-    for window, rows in arranged:
+    for window, shares in windows:
         end = window.start + window.rows
-        steps = rows.extra["position"]
-        while step * batch_size < end:
-            begun.append(rows[slice(*np.searchsorted(steps, [step, step + 1]))])
-            if min((step + 1) * batch_size, total_rows) > end:
-                break
-            yield padded(begun, size)
-            step, begun = step + 1, []
+        for start in range(step * batch_size, end, stretch):
+            rows, steps = _arranged(shares, start, start + stretch, batch_size)
+            while step * batch_size < min(end, start + stretch):
+                begun.append(rows[slice(*np.searchsorted(steps, [step, step + 1]))])
+                if min((step + 1) * batch_size, total_rows) > end:
+                    break
+                yield padded(begun, size)
+                step, begun = step + 1, []
+
+
+def _arranged(
+    shares: Sequence[Encoded], start: int, stop: int, batch_size: int
+) -> tuple[Encoded, np.ndarray]:
+    """The rows at those positions, and their steps: by step, then by domain as STAR likes them."""
+    cuts = (slice(*np.searchsorted(share.extra["position"], [start, stop])) for share in shares)
+    rows = concatenate([share[cut] for share, cut in zip(shares, cuts, strict=True)])
+    steps, seats = np.divmod(rows.extra["position"], batch_size)
+    order = np.argsort((steps * MAX_DOMAINS + rows.extra["domain"]) * batch_size + seats)
+    return rows[order], steps[order]
 
 
 def padded(parts: Sequence[Encoded], size: int) -> Encoded:

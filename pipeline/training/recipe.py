@@ -6,8 +6,9 @@ from typing import Any
 
 from pipeline.job import Train
 
-ROWS_TO_LEARN_FROM = 10_000_000  # a smaller log is repeated, up to MOST_EPOCHS times
+ROWS_TO_LEARN_FROM = 5_000_000  # a smaller log is repeated, up to MOST_EPOCHS times
 MOST_EPOCHS = 30
+PATIENT_STEPS = 250  # at least this many without a better validation loss end a run
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,16 @@ class Recipe:
 
 
 def cold_recipe(settings: Train, rows: int, clicks: int) -> Recipe:
-    batch_size = min(max(2 ** int(math.log2(2 * math.sqrt(rows))), 32), 65_536)
-    epochs = max(1, min(MOST_EPOCHS, round(ROWS_TO_LEARN_FROM / rows)))
-    decay = 10 / rows
+    batch_size = min(max(2 ** int(math.log2(rows**0.6 / 1.2)), 16), 65_536)
+    batch_size = batch_size if settings.batch_size == "auto" else settings.batch_size
+    epochs = max(1, min(MOST_EPOCHS, round((ROWS_TO_LEARN_FROM / rows) ** 1.25)))
+    patience = math.ceil(PATIENT_STEPS * batch_size / rows)
+    decay = min(max(20_000_000 / rows, 10), 200) / rows
     return Recipe(
         rows=rows,
-        batch_size=batch_size if settings.batch_size == "auto" else settings.batch_size,
+        batch_size=batch_size,
         epochs=epochs if settings.epochs == "auto" else settings.epochs,
-        patience=2 if settings.epochs == "auto" else settings.epochs,
+        patience=patience if settings.epochs == "auto" else settings.epochs,
         learning_rate=settings.learning_rate,
         sharded_learning_rate=settings.sharded_learning_rate,
         embedding_decay=decay if settings.embedding_decay == "auto" else settings.embedding_decay,

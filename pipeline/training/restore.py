@@ -61,7 +61,7 @@ def newest_usable(root: Location, device: torch.device) -> Found:
     listing = [complete_checkpoints(root) if rank == 0 else []]
     dist.broadcast_object_list(listing)
     by_name = {checkpoint.folder.name: checkpoint for checkpoint in listing[0]}
-    damaged = []
+    damaged: list[str] = []
     for name, checkpoint in by_name.items():
         needed = {name, checkpoint.state["best"] or name}
         intact = all(one in by_name and by_name[one].is_intact(rank, workers) for one in needed)

@@ -64,7 +64,7 @@ def literal(tower, x, domain):
     scored = []
     for row, p in zip(x, domain.tolist(), strict=True):
         mean, variance = moments(tower, x, domain, p)
-        scored.append(score(tower, (row - mean) / torch.sqrt(variance + 1e-5), p))
+        scored.append(score(tower, (row - mean) / torch.sqrt(variance + 1e-3), p))
     logits, ratios = zip(*scored, strict=True)
     penalty = 0
     if isinstance(tower, AdaSparse) and tower.pruning.epsilon:

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# TorchRec asks for FBGEMM's CUDA build, which cannot load without an NVIDIA driver. So TorchRec is
+# installed without its requirements, beside the build that suits this machine.
+FBGEMM ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo fbgemm-gpu || echo fbgemm-gpu-cpu)
+REQUIREMENTS := import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+	print(*project["dependencies"], sep="\n")
+
+.PHONY: setup demo test test-gpu lint benchmarks docs
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mdctr needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@echo "Installing into .venv; this takes a minute or two."
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install -qq --upgrade pip
+	@$(BIN)/python -c '$(REQUIREMENTS)' > .venv/requirements.txt
+	@grep -v ^torchrec .venv/requirements.txt > .venv/others.txt
+	@$(BIN)/pip install -qq --no-warn-conflicts -r .venv/others.txt --group dev --group torchrec
+	@$(BIN)/pip install -qq --no-deps -e . \
+		$$(sed -n 's/^torchrec\(.*\)/torchrec\1 $(FBGEMM)\1/p' .venv/requirements.txt)
+	@touch $@
+
+demo: setup
+	@$(BIN)/mdctr demo
+
+test: setup
+	$(BIN)/pytest
+
+# The acceptance test on a machine with GPUs. It fails, and does not skip, where there is none.
+test-gpu: setup
+	$(BIN)/python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "no GPU")'
+	$(BIN)/pytest tests/towers tests/test_gpu.py
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# DATA is the folder of the real data sets; see docs/performance.md.
+benchmarks: setup
+	sh benchmarks/peers/setup.sh
+	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA))
+
+docs: setup
+	$(BIN)/python -m pipeline.reference

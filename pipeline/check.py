@@ -1,0 +1,80 @@
+"""Every check that needs no full pass, and an estimate of what the job will take."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline import cluster, progress
+from pipeline.inputs import Inputs, open_inputs
+from pipeline.job import Job
+from pipeline.logs.columns import id_of
+from pipeline.logs.hashing import flat_keys
+from pipeline.logs.reading import read
+from pipeline.preflight import preflight
+from pipeline.runfolder import model_root
+from pipeline.storage import require_writable
+from pipeline.training.tables import bytes_per_worker, plan_tables
+
+SAMPLE_PIECES = 4
+
+
+def check_job(job: Job) -> dict[str, Any]:
+    """Ids are counted in a few pieces and scaled up, so tables of a large log are estimates."""
+    with progress.stage("scan") as stage:
+        inputs = open_inputs(job)
+        preflight(job)
+        require_writable(model_root(job))
+        stage.outcome = inputs.summary
+    if cluster.is_given():
+        with cluster.connect(job.train, [model_root(job), *inputs.places]) as crew:
+            pass
+    else:
+        crew = cluster.local_crew(job.train)
+    with progress.stage("sample") as stage:
+        train, features = inputs.logs["train"], inputs.roles.inputs
+        splits = {name: round(share * train.rows) for name, share in inputs.shares.items()}
+        splits |= {name: log.rows for name, log in inputs.logs.items() if name != "train"}
+        sample = _sample(inputs)
+        growth = splits["train"] / len(sample)
+        ids = {name: _expected_ids(sample, name, growth, job) for name in features.ids + features.bags}
+        tables = plan_tables([count + 2 for count in ids.values()], len(features.ids), job.model)
+        stage.outcome = f"{len(sample):,} rows read and valid"
+    needed = bytes_per_worker(tables, crew.least)
+    crew.require_memory(needed)
+    by_time = "time" if job.data.time else "hash"
+    return {
+        "rows": sum(log.rows for log in inputs.logs.values()),
+        "splits": {
+            name: {"rows": rows, "by": by_time if len(inputs.shares) > 1 and name in inputs.shares else "files"}
+            for name, rows in splits.items()
+        },
+        "tables": {
+            name: {"ids": count, "bytes": table.bytes, "column_shards": table.column_shards}
+            for (name, count), table in zip(ids.items(), tables, strict=True)
+        },
+        "rows_lacking": inputs.lacking,
+        "workers": crew.least,
+        "device": "gpu" if crew.use_gpu else "cpu",
+        "embedding_bytes_per_worker": needed,
+    }
+
+
+def _sample(inputs: Inputs) -> pa.Table:
+    columns = inputs.roles.reader.columns
+    for split in inputs.logs.keys() - {"train"}:
+        read(inputs.logs[split].pieces[0], columns)
+    pieces = inputs.logs["train"].pieces
+    chosen = np.unique(np.linspace(0, len(pieces) - 1, SAMPLE_PIECES).astype(int))
+    return pa.concat_tables(read(pieces[index], columns) for index in chosen)
+
+
+def _expected_ids(sample: pa.Table, name: str, growth: float, job: Job) -> int:
+    """Ids seen once mark the rate at which new ones still appear (Good and Turing; Heaps's law)."""
+    column = sample[id_of(name)]
+    keys = flat_keys(column)[0] if pa.types.is_large_list(column.type) else column.to_numpy()
+    counts = np.unique(keys, return_counts=True)[1]
+    frequent = np.count_nonzero(counts * max(growth, 1) >= job.features.min_count)
+    exponent = np.count_nonzero(counts == 1) / max(1, len(counts))
+    most = min(job.features.max_ids, len(keys) * growth / job.features.min_count)
+    return int(min(most, frequent * max(growth, 1) ** exponent))
