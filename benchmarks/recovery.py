@@ -1,6 +1,6 @@
 """How well discovery recovers the domains planted in synthetic logs, and finds none in the rest.
 
-python benchmarks/recovery.py [--seeds N] [DESIGN ...]
+python -m benchmarks.recovery [--seeds N] [DESIGN ...]
 """
 
 import argparse
@@ -14,12 +14,22 @@ import pyarrow as pa
 from sklearn.metrics import adjusted_mutual_info_score
 
 from pipeline.domains.discover import discover
-from pipeline.domains.estimator import sampling_rates
 from pipeline.job import Domains
 from pipeline.logs.canonical import canonical
 from pipeline.logs.columns import Columns
-from pipeline.logs.synthetic import DESIGNS, METADATA, Design, generate
+from pipeline.logs.splits import class_rates
+from pipeline.logs.synthetic import DESIGNS, METADATA, Design, Metadata, generate
 
+
+def _held_back(m: Metadata) -> np.ndarray:
+    """Written after discovery was finished, and never used to change it."""
+    abroad = np.isin(m.country, (1, 4, 5, 8))
+    return np.select(
+        [(m.device == 1) & (m.price < 13.5), abroad & (m.site % 4 == 0), abroad], [1, 2, 3], 0
+    )
+
+
+ALL_DESIGNS = DESIGNS | {"held_back": Design(_held_back, 4)}
 ROWS = 400_000
 MORE_ROWS = {"rare_clicks": 1_000_000, "many_values": 4_000_000}
 FEATURES = Columns(
@@ -35,7 +45,7 @@ def sample_of(design: Design, rows: int) -> pa.Table:
     """A log's discovery sample, in which clicks fill up to half of the rows, as in a run."""
     log = generate(design, rows)
     clicks = log["click"].to_numpy()
-    rates = sampling_rates(clicks, Domains().sample_rows)
+    rates = class_rates(np.bincount(clicks), Domains().sample_rows)
     kept = np.random.default_rng(0).random(rows) < rates[clicks]
     sample = canonical(log.filter(kept), READ)
     return sample.append_column("stands_for", [1 / rates[clicks[kept]]])
@@ -53,7 +63,7 @@ def recover(design: Design, sample: pa.Table, metric: str) -> dict[str, float]:
     return {"ami": float(ami), "count": found.partition.count, "cpu_seconds": seconds}
 
 
-def measure(designs: Mapping[str, Design] = DESIGNS, seeds: int = 5) -> dict[str, Any]:
+def measure(designs: Mapping[str, Design] = ALL_DESIGNS, seeds: int = 5) -> dict[str, Any]:
     """Each design with domains gets `seeds` logs, and each without gets twice as many."""
     planted: dict[str, Any] = {}
     counts = []
@@ -91,7 +101,7 @@ def show(results: dict[str, Any]) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("designs", nargs="*", default=list(DESIGNS))
+    parser.add_argument("designs", nargs="*", default=list(ALL_DESIGNS))
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
-    show(measure({name: DESIGNS[name] for name in arguments.designs}, arguments.seeds))
+    show(measure({name: ALL_DESIGNS[name] for name in arguments.designs}, arguments.seeds))

@@ -1,6 +1,7 @@
 """Real services on loopback, for benchmarks and tests: an S3 server and a Ray cluster of nodes."""
 
 import json
+import multiprocessing
 import os
 import secrets
 import socket
@@ -8,8 +9,8 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
 
@@ -24,7 +25,9 @@ def free_ports(count: int) -> list[int]:
         return [one.getsockname()[1] for one in sockets]
 
 
-def wait_until(condition: Callable[[], object], seconds: float = 120, every: float = 0.05) -> object:
+def wait_until(
+    condition: Callable[[], object], seconds: float = 120, every: float = 0.05
+) -> object:
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         if time.monotonic() > deadline:
@@ -80,7 +83,11 @@ class S3Server:
                 [
                     *("weed", "server", f"-dir={self._folder}", "-ip=127.0.0.1", "-s3", *options),
                     *("-s3.port.iceberg=0", f"-s3.config={self._folder / 'keys.json'}"),
-                    *("-master.volumeSizeLimitMB=1024", "-volume.max=100", "-master.telemetry=false"),
+                    *(
+                        "-master.volumeSizeLimitMB=1024",
+                        "-volume.max=100",
+                        "-master.telemetry=false",
+                    ),
                 ],
                 stdout=log,
                 stderr=log,
@@ -120,51 +127,71 @@ def s3_server() -> Iterator[S3Server]:
             server.stop()
 
 
-@dataclass
 class Nodes:
-    """A head that offers no CPUs, as on Kubernetes, and nodes that can be lost."""
+    """A Ray cluster with token authentication: a head with no CPUs, as on Kubernetes, and nodes.
 
-    cluster: object
-    environment: dict[str, str]  # with which a command joins
-    dashboard: str
-    home: Path
+    Ray reads its settings once for each process, so the cluster is run from a process of its own.
+    """
 
-    def add(self, cpus: int = 2) -> object:
-        with patch.dict(os.environ, self.environment | {"HOME": str(self.home)}):
-            return self.cluster.add_node(num_cpus=cpus, object_store_memory=500_000_000, wait=False)
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._home = folder, sheltered_home(folder)
+        self._private = PRIVATE_ENVIRONMENT | {"RAY_USAGE_STATS_REPORT_URL": "nowhere:"}
+        self._private["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
 
-    def lose(self, node: object) -> None:
-        kill(family(node.all_processes["raylet"][0].process.pid))
-        self.cluster.worker_nodes.discard(node)
-        node.kill_all_processes(check_alive=False, allow_graceful=False)
+    def start(self, count: int = 2) -> None:
+        (port,) = free_ports(1)
+        self._keeper = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        with patch.dict(os.environ, self._private | {"HOME": str(self._home)}):
+            self.pid, address = self._keeper.submit(_start_head, str(self._folder), port).result()
+        self.environment = self._private | {"RAY_ADDRESS": address}
+        self.dashboard = f"http://127.0.0.1:{port}"
+        self.raylets: list[int] = []
+        for _ in range(count):
+            self.add()
 
-    @property
-    def workers(self) -> list[object]:
-        return list(self.cluster.worker_nodes)
+    def add(self) -> None:
+        self.raylets.append(self._keeper.submit(_add_node).result())
+
+    def lose(self, raylet: int) -> None:
+        self.raylets.remove(raylet)
+        kill(family(raylet))
+
+    def titled(self, title: str) -> list[psutil.Process]:
+        """The cluster's processes whose title begins so, such as `ray::RayTrainWorker`."""
+        found = []
+        for process in family(self.pid):
+            with suppress(psutil.Error, IndexError):
+                found += [process] * process.cmdline()[0].startswith(title)
+        return found
+
+    def stop(self) -> None:
+        kill(family(self.pid))
+        self._keeper.shutdown()
 
 
 @contextmanager
 def ray_nodes(count: int = 2) -> Iterator[Nodes]:
-    """With token authentication on. Ray reads these settings once, so use a process of its own."""
-    environment = PRIVATE_ENVIRONMENT | {
-        "RAY_AUTH_MODE": "token",
-        "RAY_AUTH_TOKEN": secrets.token_hex(32),
-        "RAY_USAGE_STATS_REPORT_URL": "nowhere:",
-    }
     with tempfile.TemporaryDirectory(prefix="mdctr-", ignore_cleanup_errors=True) as folder:
-        home, (port,) = sheltered_home(Path(folder)), free_ports(1)
-        with patch.dict(os.environ, environment | {"HOME": str(home)}):
-            from ray.cluster_utils import Cluster
-
-            head = {"num_cpus": 0, "object_store_memory": 200_000_000, "temp_dir": folder}
-            head |= {"include_dashboard": True, "dashboard_port": port}
-            cluster = Cluster(initialize_head=True, head_node_args=head)
+        nodes = Nodes(Path(folder))
         try:
-            environment["RAY_ADDRESS"] = cluster.address
-            nodes = Nodes(cluster, environment, f"http://127.0.0.1:{port}", home)
-            for _ in range(count):
-                nodes.add()
-            cluster.wait_for_nodes()
+            nodes.start(count)
             yield nodes
         finally:
-            cluster.shutdown()
+            nodes.stop()
+
+
+_clusters = []  # in the keeper's process
+
+
+def _start_head(folder: str, port: int) -> tuple[int, str]:
+    from ray.cluster_utils import Cluster
+
+    head = {"num_cpus": 0, "object_store_memory": 200_000_000, "temp_dir": folder}
+    head |= {"include_dashboard": True, "dashboard_port": port}
+    _clusters.append(Cluster(initialize_head=True, head_node_args=head))
+    return os.getpid(), _clusters[0].address
+
+
+def _add_node() -> int:
+    node = _clusters[0].add_node(num_cpus=2, object_store_memory=500_000_000)
+    return node.all_processes["raylet"][0].process.pid

@@ -31,7 +31,9 @@ class Bench:
 
     def job(self, name: str, settings: dict[str, Any]) -> str:
         file = self.work / f"{name}.yaml"
-        file.write_text(yaml.safe_dump({"output": str(self.work / "output")} | settings | {"name": name}))
+        file.write_text(
+            yaml.safe_dump({"output": str(self.work / "output")} | settings | {"name": name})
+        )
         return str(file)
 
     def log(self, name: str, rows: int, design: synthetic.Design, days: int = 10) -> Path:

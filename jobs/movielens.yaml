@@ -13,3 +13,9 @@ features:
 domains:
   column: age_group
   # To discover them instead: domains.column=null 'domains.metadata=[age, gender, occupation, year]'
+# Chosen on the validation rows.
+model:
+  tower: adasparse
+train:
+  batch_size: 4096
+  learning_rate: 0.006

@@ -37,7 +37,9 @@ def check_job(job: Job) -> dict[str, Any]:
         splits |= {name: log.rows for name, log in inputs.logs.items() if name != "train"}
         sample = _sample(inputs)
         growth = splits["train"] / len(sample)
-        ids = {name: _expected_ids(sample, name, growth, job) for name in features.ids + features.bags}
+        ids = {
+            name: _expected_ids(sample, name, growth, job) for name in features.ids + features.bags
+        }
         tables = plan_tables([count + 2 for count in ids.values()], len(features.ids), job.model)
         stage.outcome = f"{len(sample):,} rows read and valid"
     needed = bytes_per_worker(tables, crew.least)
@@ -46,7 +48,10 @@ def check_job(job: Job) -> dict[str, Any]:
     return {
         "rows": sum(log.rows for log in inputs.logs.values()),
         "splits": {
-            name: {"rows": rows, "by": by_time if len(inputs.shares) > 1 and name in inputs.shares else "files"}
+            name: {
+                "rows": rows,
+                "by": by_time if len(inputs.shares) > 1 and name in inputs.shares else "files",
+            }
             for name, rows in splits.items()
         },
         "tables": {

@@ -151,7 +151,9 @@ def compare(
 ) -> None:
     """Train partitions against towers over several seeds, and say whether domains help."""
     choices = seeds, partition or [], tower or [], column, fresh
-    perform(_with_job("study.compare.compare", job, overrides, *choices), summary.of_comparison, json)
+    perform(
+        _with_job("study.compare.compare", job, overrides, *choices), summary.of_comparison, json
+    )
 
 
 @app.command()

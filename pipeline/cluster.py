@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -21,10 +22,15 @@ WORKER_BYTES = 1 << 30  # a training process before it holds any table
 LOCAL_STORE_SHARE = 0.2  # of memory; Ray spills to disk beyond it
 
 # Otherwise glibc returns each batch's arrays to the system, and faults them in again.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 27)}
+KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 27),
+}
 PRIVATE_ENVIRONMENT = KEEP_FREED_MEMORY | {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",  # other users of the machine can reach loopback too
+    "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "RAY_worker_niceness": "0",  # a reader that interrupts one training thread stalls them all

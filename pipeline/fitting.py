@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pipeline.cluster import connect
-from pipeline.storage import Location
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from pipeline import progress
+from pipeline.cluster import connect
 from pipeline.domains.partition import Partition
 from pipeline.errors import RunError
 from pipeline.job import Job
@@ -15,11 +14,12 @@ from pipeline.lineage import next_lineage
 from pipeline.modelfiles import MANIFEST, ModelFiles
 from pipeline.runfolder import RunFolder
 from pipeline.stages import Profiled
+from pipeline.storage import Location
 from pipeline.training import checkpoint
-from pipeline.training.launch import Workers
 from pipeline.training.assignment import Assignment, Blueprint, WarmStart
 from pipeline.training.export import export
 from pipeline.training.feed import Preparer, Supply
+from pipeline.training.launch import Workers
 from pipeline.training.recipe import cold_recipe, warm_recipe
 from pipeline.training.tables import bytes_per_worker, plan_tables
 from pipeline.training.watch import Watch

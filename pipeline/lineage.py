@@ -2,9 +2,9 @@
 
 import math
 import re
-from datetime import date, timedelta
 from collections.abc import Sequence
 from dataclasses import asdict
+from datetime import date, timedelta
 from typing import Any
 
 from pipeline.inputs import Roles

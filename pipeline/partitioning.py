@@ -30,7 +30,9 @@ def partition_job(job: Job, output: str | None, domain_column: str) -> dict[str,
         if output:
             log = scan([file for files in inputs.files.values() for file in files])
             names, reads = {domain_column: "--domain-column"}, inputs.roles.metadata
-            annotator = Annotator.prepare(Annotation(names, reads, run.id), log, Location.of(output))
+            annotator = Annotator.prepare(
+                Annotation(names, reads, run.id), log, Location.of(output)
+            )
             shared.append(annotator.folder)
 
     from pipeline import stages

@@ -101,7 +101,9 @@ def _unless_stalled(future: Future[Result]) -> Result:
 class _Tasks(Datasource):
     def __init__(self, work: ray.ObjectRef, items: Sequence[Any], outputs: int) -> None:
         super().__init__()
-        self._reads = [update_wrapper(partial(_perform, work, item, outputs), _perform) for item in items]
+        self._reads = [
+            update_wrapper(partial(_perform, work, item, outputs), _perform) for item in items
+        ]
 
     def get_name(self) -> str:
         return "Logs"

@@ -21,7 +21,9 @@ class Stage:
         self.name, self.hides_inner = name, hides_inner
         self.outcome = ""
         self._started = self._logged = time.monotonic()
-        self._status = Status(Text(name), console=console) if is_shown and console.is_terminal else None
+        self._status = (
+            Status(Text(name), console=console) if is_shown and console.is_terminal else None
+        )
 
     @property
     def seconds(self) -> float:

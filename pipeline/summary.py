@@ -59,9 +59,7 @@ def of_domains(
         rows.append([one["id"], one["rule"], *shares, figure(one["click_rate"], ".2%")])
         if tested is not None:
             rows[-1].append(figure(tested.get(str(one["id"]), {}).get("auc")))
-    parts: list[RenderableType] = [
-        table(headers + ["AUC"] * (tested is not None), rows, ["rule"])
-    ]
+    parts: list[RenderableType] = [table(headers + ["AUC"] * (tested is not None), rows, ["rule"])]
     if hidden := len(found["domains"]) - len(largest):
         parts.append(f"... and {hidden} smaller domains, in the report.")
     ranked = sorted(found["importance"].items(), key=lambda item: -item[1])
@@ -111,7 +109,11 @@ def of_comparison(result: dict[str, Any]) -> RenderableType:
         return [
             *(cell["partition"], cell["tower"], f"{low}-{high}" if low < high else str(low)),
             f"{cell['auc']['mean']:.4f} ± {figure(cell['auc']['spread'])}",
-            *(figure(cell["logloss"]["mean"]), f"{cell['gain']:+.4f}", figure(cell["p_value"], ".3f")),
+            *(
+                figure(cell["logloss"]["mean"]),
+                f"{cell['gain']:+.4f}",
+                figure(cell["p_value"], ".3f"),
+            ),
         ]
 
     headers = ["partition", "tower", "domains", "test AUC", "log loss", "gain", "p"]
@@ -131,7 +133,9 @@ def of_night(result: dict[str, Any]) -> RenderableType:
         "quarantine": ["If the day is sound, run again with --accept-day."],
     }.get(result["outcome"], [])
     reasons = [f"  {printable(reason)}" for reason in result["reasons"]]
-    return Group(*([of_run(result)] if "model" in result else []), "", headline, *reasons, *override)
+    return Group(
+        *([of_run(result)] if "model" in result else []), "", headline, *reasons, *override
+    )
 
 
 def of_history(result: dict[str, Any]) -> RenderableType:
@@ -139,7 +143,12 @@ def of_history(result: dict[str, Any]) -> RenderableType:
         return "Nothing has been published yet."
     rows = [
         [
-            *(one["number"], one["at"][:16].replace("T", " "), one["action"], one["run"] or one["date"]),
+            *(
+                one["number"],
+                one["at"][:16].replace("T", " "),
+                one["action"],
+                one["run"] or one["date"],
+            ),
             *(one["details"].get("start", ""), figure(one["details"].get("auc"))),
             "; ".join(one["reasons"]),
         ]

@@ -15,6 +15,7 @@ from pipeline.errors import UserError, did_you_mean
 from pipeline.job import Domains
 from pipeline.logs.canonical import as_table, canonical
 from pipeline.logs.columns import Columns
+from pipeline.logs.splits import class_rates
 
 
 class DomainPartitioner(BaseEstimator):
@@ -79,7 +80,7 @@ class DomainPartitioner(BaseEstimator):
         features, metadata = self._kinds(table, every), self._kinds(table, settings.metadata)
         if metadata.bags:
             raise UserError(f'"{metadata.bags[0]}" is a list or text and cannot define domains.')
-        rates = sampling_rates(labels, settings.sample_rows)[labels]
+        rates = class_rates(np.bincount(labels, minlength=2), settings.sample_rows)[labels]
         kept = np.random.default_rng(self.random_state).random(len(labels)) < rates
         sample = canonical(table.filter(kept), replace(features, names=metadata.ids), "X")
         sample = sample.append_column("label", [labels[kept]])
@@ -129,10 +130,3 @@ class DomainPartitioner(BaseEstimator):
         return (
             "numbers" if (fractional if self.numeric is None else name in self.numeric) else "ids"
         )
-
-
-def sampling_rates(labels: np.ndarray, most_rows: int) -> np.ndarray:
-    """The share of each label's rows to keep, so that the rarer fills up to half of a sample."""
-    counts = np.bincount(labels, minlength=2)
-    room = np.maximum(most_rows / 2, most_rows - counts[::-1])
-    return np.minimum(1, room / np.maximum(counts, 1))

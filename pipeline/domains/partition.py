@@ -94,13 +94,11 @@ class Buckets:
     seed: int
 
     def to_json(self) -> dict[str, Any]:
-        kinds = ("ids", "lists", "texts", "numbers")
-        return {"inputs": {k: list(getattr(self.inputs, k)) for k in kinds}, "seed": self.seed}
+        return {"inputs": self.inputs.to_json(), "seed": self.seed}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        inputs: dict[str, Any] = {kind: tuple(names) for kind, names in saved["inputs"].items()}
-        return cls(Columns(**inputs), saved["seed"])
+        return cls(Columns.from_json(saved["inputs"]), saved["seed"])
 
 
 _RULES: dict[str, type[Tree | Centroids | Buckets]] = {"mmc": Centroids, "random": Buckets}

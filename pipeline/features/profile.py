@@ -13,7 +13,7 @@ from pipeline.features.vocabulary import fit_vocabulary, renew_vocabulary
 from pipeline.inputs import Roles
 from pipeline.job import Features
 from pipeline.logs.columns import Columns, number_of
-from pipeline.logs.splits import Slice, Splits, expected_rows, visits
+from pipeline.logs.splits import Slice, Splits, class_rates, expected_rows, visits
 from pipeline.passes import bundled, gather
 from pipeline.storage import Location
 from pipeline.tensorfile import TensorFile
@@ -127,8 +127,7 @@ def _samples(summary: Summary, rows: int, size: int) -> tuple[pa.Table, pa.Table
     drawn = pa.concat_tables(summary.train)
     labels, draws = drawn["label"].to_numpy(), drawn["draw"].to_numpy()
     totals = np.array([rows - summary.clicks["train"], summary.clicks["train"]])
-    wanted = np.maximum(size // 2, size - totals[::-1])
-    rates = np.minimum(summary.rates, wanted / totals)
+    rates = np.minimum(summary.rates, class_rates(totals, size))
     kept = draws < rates[labels]
     sample = drawn.filter(kept).drop_columns("draw")
     sample = sample.append_column("stands_for", [1 / rates[labels[kept]]]).combine_chunks()

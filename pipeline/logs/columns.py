@@ -56,7 +56,8 @@ class Columns:
         return Columns(**merged)
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value}
+        given = {name: value for name, value in vars(self).items() if value}
+        return {name: v if isinstance(v, str) else list(v) for name, v in given.items()}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Columns":

@@ -94,6 +94,11 @@ def sampling_draws(ordinals: np.ndarray) -> np.ndarray:
     return uniform(ordinals, _SAMPLE_SALT)
 
 
+def class_rates(counts: np.ndarray, size: int) -> np.ndarray:
+    """The share of each label's rows to keep, so that the rarer fills up to half of a sample."""
+    return np.minimum(1, np.maximum(size / 2, size - counts[::-1]) / np.maximum(counts, 1))
+
+
 def sample_times(pieces: Sequence[Piece], columns: Columns, rate: float) -> np.ndarray:
     only_time = Columns(time=columns.time, time_unit=columns.time_unit)
     return np.concatenate(

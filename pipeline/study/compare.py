@@ -81,7 +81,7 @@ def _pairs(
             if not possible.get(name, True):
                 needs = "--column" if name == "column" else "domains.metadata"
                 raise UserError(f"{option} {name} needs {needs}; give it, or leave {name} out.")
-    chosen = partitions or [name for name in PARTITIONS[:-1] if possible[name]]
+    chosen = [*["column"] * bool(column), *(partitions or filter(possible.get, PARTITIONS[:-1]))]
     if not set(chosen) - {"none"}:
         raise UserError("There is nothing to compare. Give domains.metadata or --column.")
     aware = [tower for tower in towers if tower != "mlp"]

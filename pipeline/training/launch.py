@@ -62,7 +62,9 @@ class Workers:
     def _start(self) -> Future[None]:
         if self._fitting is None:
             here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), False)
-            actor = ray.remote(Feed).options(num_cpus=0, max_concurrency=4096, scheduling_strategy=here)
+            actor = ray.remote(Feed).options(
+                num_cpus=0, max_concurrency=4096, scheduling_strategy=here
+            )
             self._feed = feed = actor.remote()
             self._fitting = in_background(lambda: _fit(feed, self.crew, self._retries))
         return self._fitting

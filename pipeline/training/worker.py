@@ -2,11 +2,11 @@
 
 import gc
 import os
-from pathlib import Path
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -25,6 +25,7 @@ def serve(config: dict[str, Any]) -> None:
     torch.set_flush_denormal(True)  # decayed weights otherwise slow a CPU many times over
     with suppress(RunError):  # met again below, when there is an assignment to fail
         _loop_class(config["use_gpu"])
+    torch.set_num_threads(min(torch.get_num_threads(), len(os.sched_getaffinity(0))))
     _calm_gloo()
     finished = 0
     with suppress(ray.exceptions.ActorDiedError):  # the driver has given up on these workers

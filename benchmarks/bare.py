@@ -1,0 +1,70 @@
+"""Floors to measure against. Each runs in a process of its own, as the command it is beside does."""
+
+import json
+import sys
+import time
+
+from pipeline.cluster import connect
+
+
+def ray() -> None:
+    """Ray starts, and an empty Ray Train job reads one batch."""
+    with connect() as crew:
+        import ray.data
+        from ray.train import RunConfig, get_dataset_shard
+        from ray.train.torch import TorchTrainer
+
+        from pipeline.training.worker import OneMachineConfig
+
+        TorchTrainer(
+            lambda: next(iter(get_dataset_shard("train").iter_batches())),
+            datasets={"train": ray.data.range(1_000)},
+            torch_config=OneMachineConfig(folder=crew.scratch),
+            run_config=RunConfig(storage_path=crew.scratch),
+        ).fit()
+
+
+def steps(job_file: str, model_folder: str) -> None:
+    """The run's own training step on all cores, with its batches already in memory."""
+    import numpy as np
+    import torch
+    import torch.distributed as dist
+
+    from pipeline.inputs import open_inputs
+    from pipeline.jobfile import load_job
+    from pipeline.logs.reading import read
+    from pipeline.modelfiles import ModelFiles
+    from pipeline.storage import Location
+    from pipeline.training.assignment import Blueprint
+    from pipeline.training.feed import Preparer
+    from pipeline.training.learner import Learner
+    from pipeline.training.order import padded
+    from pipeline.training.recipe import Recipe
+    from pipeline.training.tables import plan_tables
+
+    model, inputs = ModelFiles.open(Location.of(model_folder)), open_inputs(load_job(job_file))
+    recipe, reader = Recipe(**model.lineage["recipe"]), inputs.roles.reader
+    preparer, size = Preparer(reader, model.encoder(), model.partition, 1.0), recipe.batch_size
+    batches = []
+    for piece in inputs.logs["train"].pieces[:16]:
+        rows = preparer.examples(read(piece, reader.columns))
+        for start in range(0, len(rows) - size, size):
+            batch = rows[start : start + size]
+            batches.append(padded([batch[np.argsort(batch.extra["domain"])]], size))
+    torch.set_flush_denormal(True)
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    tables = plan_tables(model.table_rows, len(model.inputs.ids), model.network)
+    blueprint = Blueprint(tables, len(model.inputs.numbers), model.partition.count, model.network)
+    learner = Learner(blueprint, recipe, torch.device("cpu"))
+    tensors = list(map(learner.replica.batcher, batches))
+    learner.replica.batcher = lambda batch: batch
+    sum(learner.train(tensors[:30]))
+    started = time.perf_counter()
+    sum(learner.train(tensors * 2))
+    print(
+        json.dumps({"rows_per_second": 2 * len(tensors) * size / (time.perf_counter() - started)})
+    )
+
+
+if __name__ == "__main__":
+    {"ray": ray, "steps": steps}[sys.argv[1]](*sys.argv[2:])

@@ -1,0 +1,103 @@
+"""Against peers: whole commands from parquet to test AUC, accuracy, and the metric's solver."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from benchmarks.workloads import ROOT, Bench, mdctr, timed
+from pipeline.domains.xing import scatter, xing_metric
+
+PEERS = ROOT / "benchmarks" / "peers"
+PEER_PYTHON = ROOT / "benchmarks" / ".peers" / "bin" / "python"
+NEURAL = [("fuxictr", "DNN"), ("rechub", "DCN")]
+TREES = [("lightgbm", "gbdt"), ("lightgbm", "regularised")]
+SEEDS = (0, 1, 2)
+
+
+def race(bench: Bench) -> dict[str, Any]:
+    """On the large log each network makes one pass, and LightGBM up to 300 rounds."""
+    large = bench.synthetic_job("large", 10_000_000)
+    figures = {"large": {"mdctr": _ours(large)}}
+    for peer, model in NEURAL:
+        figures["large"][f"{peer} {model}"] = _theirs(peer, model, large, "--epochs", 1)
+    figures["large"]["lightgbm regularised"] = _theirs(*TREES[1], large, "--epochs", 3)
+    if bench.data:
+        job = bench.real_job("movielens")
+        figures["movielens"] = {"mdctr": _ours(job)}
+        for peer, model in [*NEURAL, TREES[1]]:
+            figures["movielens"][f"{peer} {model}"] = _theirs(peer, model, job)
+    return figures
+
+
+def accuracy(bench: Bench) -> dict[str, Any]:
+    """Means over seeds. Flights and hotel have default settings; MovieLens has its job file's."""
+    figures: dict[str, Any] = {}
+    for name in ("flights", "hotel"):
+        job = bench.real_job(name)
+        figures[name] = {"mdctr": _mean([_ours(job, f"train.seed={seed}") for seed in SEEDS])}
+        for peer, model in [*NEURAL, *TREES]:
+            seeds = SEEDS if (peer, model) in NEURAL else SEEDS[:1]
+            runs = [_theirs(peer, model, job, "--seed", seed) for seed in seeds]
+            figures[name][f"{peer} {model}"] = _mean(runs)
+    job = bench.real_job("movielens")
+    figures["movielens"] = {"mdctr": _mean([_ours(job, f"train.seed={seed}") for seed in SEEDS])}
+    defaults = bench.real_job("movielens", model={}, train={"workers": 2})
+    for tower in ("star", "adasparse"):
+        figures["movielens"][f"defaults, {tower}, 2 workers"] = _ours(
+            defaults, f"model.tower={tower}"
+        )
+    return figures
+
+
+def solver(bench: Bench, pairs: int = 20_000, dimensions: int = 64) -> dict[str, Any]:
+    """Differences of one-hot metadata; similar pairs agree on the first two of eight columns."""
+    random = np.random.default_rng(0)
+    ends = random.integers(8, size=(2, 2, pairs // 2, dimensions // 8))
+    ends[0, 1, :, :2] = np.where(
+        random.random((pairs // 2, 2)) < 0.9, ends[0, 0, :, :2], ends[0, 1, :, :2]
+    )
+    hot = np.eye(8)[ends].reshape(2, 2, pairs // 2, dimensions)
+    similar, different = hot[:, 0] - hot[:, 1]
+    np.savez(bench.work / "pairs.npz", similar=similar, different=different)
+
+    def objective(metric: np.ndarray) -> float:
+        lengths = np.sqrt(np.maximum(((different @ metric) * different).sum(1), 0))
+        return float(lengths.sum() / np.sqrt((scatter(similar, ridge=0) * metric).sum()))
+
+    started = time.perf_counter()
+    factor = xing_metric(similar, different)
+    seconds = time.perf_counter() - started
+    theirs = timed([PEER_PYTHON, PEERS / "run_mmc.py", bench.work / "pairs.npz"]).result
+    return {
+        "mdctr": {"seconds": seconds, "objective": objective(factor @ factor.T)},
+        "metric-learn": {
+            "seconds": theirs["seconds"],
+            "objective": objective(np.array(theirs["matrix"])),
+        },
+    }
+
+
+def _ours(job: str, *overrides: str) -> dict[str, Any]:
+    run = mdctr("run", job, "--fresh", *overrides)
+    metrics = run.result
+    return {
+        "seconds": run.seconds,
+        "valid_auc": metrics["valid"]["auc"],
+        "test_auc": metrics["test"]["auc"],
+        "test_logloss": metrics["test"]["logloss"],
+        "domains": metrics["domains"]["count"],
+        "stages": metrics["seconds"],
+    }
+
+
+def _theirs(peer: str, model: str, job: str, *options: object) -> dict[str, Any]:
+    run = timed([PEER_PYTHON, PEERS / f"run_{peer}.py", job, "--model", model, *options])
+    return {"seconds": run.seconds} | {
+        key: run.result[key] for key in ("valid_auc", "test_auc", "test_logloss")
+    }
+
+
+def _mean(runs: list[dict[str, Any]]) -> dict[str, Any]:
+    keys = ("seconds", "valid_auc", "test_auc", "test_logloss")
+    return {key: float(np.mean([run[key] for run in runs])) for key in keys} | {"runs": runs}
