@@ -1,4 +1,4 @@
-"""Floors to measure against. Each runs in a process of its own, as the command it is beside does."""
+"""Floors to measure against. Each runs in a process of its own, as commands do."""
 
 import json
 import sys

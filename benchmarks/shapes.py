@@ -1,4 +1,4 @@
-"""Every command on logs of shapes that nothing was tuned on, and tables larger than a worker's share."""
+"""Every command on logs of shapes that nothing was tuned on, and a very large table."""
 
 import shutil
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""mdctr against its own floors: bare steps, a bare Ray job, a bare forward pass, and ten times the rows."""
+"""mdctr against its floors (bare steps, a bare Ray job, a bare forward pass) and at scale."""
 
 import os
 import shutil

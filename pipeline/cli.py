@@ -182,7 +182,7 @@ def retrain(
     ] = False,
     json: Json = False,
 ) -> None:
-    """One night's run: warm start, gate and publish. Exit status 3 means nothing was good enough."""
+    """One night's run: warm start, gate and publish. Exits with 3 if day or model fails."""
     choices = date and date.date(), fresh, accept_day
     action = _with_job("retraining.retrain.retrain", job, overrides, *choices)
     perform(action, summary.of_night, json, lambda r: r["outcome"] in ("reject", "quarantine"))

@@ -123,11 +123,12 @@ def fit_crew(settings: Train, nodes: Sequence[Node]) -> Crew:
     else:
         least = most = settings.workers
     if least > room:
-        has = f"{gpus} GPUs" if use_gpu and gpus < least else f"room for {max(room, 0)}"
+        has = f"room for {max(room, 0)}, as one CPU must stay free to read"
+        has = progress.counted(gpus, "GPU") if use_gpu and gpus < least else has
+        needs = progress.counted(least, "GPU" if use_gpu else "worker")
         raise UserError(
-            f"train.workers: the job needs {progress.counted(least, 'GPU' if use_gpu else 'worker')}"
-            f", and the cluster has {has}, with one CPU kept for reading. Lower train.workers"
-            f"{', set train.device=cpu' * use_gpu}, or add nodes."
+            f"train.workers: the job needs {needs}, and the cluster has {has}. Lower "
+            f"train.workers{', set train.device=cpu' * use_gpu}, or add nodes."
         )
     now = min(most, room)
     each = 1 if use_gpu else max(1, (cpus - max(1, cpus // 4)) // now)

@@ -84,7 +84,8 @@ def fit(
                 job.data.negative_sampling_rate,
                 next_lineage(parent, job, logs.roles, logs.splits["train"], recipe),
             )
-        return f"{sum(table.bytes for table in assignment.blueprint.tables) / 1e6:,.1f} MB of embeddings"
+        size = sum(table.bytes for table in assignment.blueprint.tables)
+        return f"{size / 1e6:,.1f} MB of embeddings"
 
     try:
         training = train_and_export()

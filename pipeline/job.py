@@ -22,8 +22,6 @@ MAX_DOMAINS = 256
 
 
 def _listed(value: Any) -> Any:
-    if value is None:
-        return ()
     return value if isinstance(value, list | tuple) else (value,)
 
 
@@ -58,6 +56,13 @@ class Section(BaseModel):
         coerce_numbers_to_str=True,
         use_attribute_docstrings=True,
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
 
 
 class Data(Section):

@@ -46,7 +46,7 @@ def build_job(settings: Any, overrides: Iterable[str], source: str) -> Job:
     for override in overrides:
         _apply(override, settings)
     try:
-        return Job.model_validate(_without_nulls(settings))
+        return Job.model_validate(settings)
     except ValidationError as error:
         raise UserError("\n".join(f"{source}: {line}" for line in _explain(error))) from None
 
@@ -76,13 +76,6 @@ def _apply(override: str, settings: dict[str, Any]) -> None:
             settings[section] = {}
         settings = settings[section]
     settings[last] = _parse(value, f"override {key}")
-
-
-def _without_nulls(settings: Any) -> Any:
-    """A key that is null or left empty takes its default."""
-    if not isinstance(settings, dict):
-        return settings
-    return {key: _without_nulls(value) for key, value in settings.items() if value is not None}
 
 
 def _explain(error: ValidationError) -> list[str]:

@@ -32,7 +32,7 @@ class ModelFiles:
             folder = live / "model"
         if folder is None:
             raise UserError(
-                f"{place}: there is no finished model here. Give OUTPUT/NAME, or a run's model folder."
+                f"{place}: no finished model is here. Give OUTPUT/NAME, or a run's model folder."
             )
         return cls(folder, require_format((folder / MANIFEST).read_json(), FORMAT, folder))
 

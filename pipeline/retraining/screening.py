@@ -53,7 +53,7 @@ def screen(
         before = [record for record in sorted(records.values(), key=_date) if record.date < date]
         later = [one for other, one in vitals.items() if other > date]
         records[date] = Record(
-            date, keys[date], measured, _faults(measured, before, later, live_auc)
+            date, keys[date], measured, day_faults(measured, before, later, live_auc)
         )
     if accept_last:
         records[days[-1].date] = replace(records[days[-1].date], faults=[])
@@ -62,7 +62,7 @@ def screen(
     return {day.date: records[day.date].faults for day in days}
 
 
-def _faults(
+def day_faults(
     day: Vitals, before: list[Record], later: list[Vitals], live_auc: float | None
 ) -> list[str]:
     if not day.sampled:

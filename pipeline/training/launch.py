@@ -1,4 +1,4 @@
-"""Training seen from the driver: a group of Ray Train workers that takes one assignment at a time."""
+"""Training seen from the driver: Ray Train workers that take one assignment at a time."""
 
 import os
 import tempfile

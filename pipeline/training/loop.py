@@ -34,7 +34,7 @@ KEEP_CHECKPOINTS = 2
 
 @dataclass
 class State:
-    """The same on every worker. Row order follows from the seed and `step`; nothing else is random."""
+    """The same on every worker. Only row order is random, and it follows from seed and `step`."""
 
     step: int = 0  # over all epochs
     epochs: list[dict[str, int]] = field(default_factory=list)  # `rows` seen, and their `checksum`

@@ -1,0 +1,99 @@
+"""One Ray cluster for the tests that need one, a small synthetic log, and a run to look at."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Commands called in this process join it. It has CPUs enough for three workers."""
+    from pipeline.cluster import PRIVATE_ENVIRONMENT, sheltered_home
+
+    with tempfile.TemporaryDirectory(prefix="mdctr-", ignore_cleanup_errors=True) as folder:
+        with patch.dict(os.environ, PRIVATE_ENVIRONMENT):
+            import ray
+
+            ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # as if it were imported here
+            with patch.dict(os.environ, HOME=str(sheltered_home(Path(folder)))):
+                options = {"include_dashboard": False, "log_to_driver": False, "_temp_dir": folder}
+                ray.init("local", num_cpus=4, object_store_memory=1 << 30, **options)
+        yield
+        ray.shutdown()
+
+
+@pytest.fixture(scope="session")
+def log(tmp_path_factory):
+    from pipeline.logs import synthetic
+    from pipeline.storage import Location
+
+    folder = tmp_path_factory.mktemp("log")
+    synthetic.write_log(Location.of(folder), 120_000)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def settings(log, tmp_path_factory):
+    """A quick job on that log, in which two tables are sharded and the rest replicated."""
+    from pipeline.logs import synthetic
+
+    return {
+        "name": "ads",
+        "output": str(tmp_path_factory.mktemp("output")),
+        "data": {"train": str(log), "label": "click", "time": "shown_at", "group": "user_id"},
+        "features": synthetic.FEATURES,
+        "domains": {"metadata": synthetic.METADATA},
+        "model": {"layers": [32, 16], "replicate_rows": 1_000},
+        "train": {"epochs": 1, "batch_size": 1_000, "workers": 1, "precision": "fp32"},
+    }
+
+
+@pytest.fixture(scope="session")
+def job(settings):
+    """Builds that job, with overrides."""
+    from pipeline.jobfile import build_job
+
+    return lambda *overrides: build_job(json.loads(json.dumps(settings)), overrides, "job")
+
+
+@pytest.fixture(scope="session")
+def job_file(settings, tmp_path_factory):
+    file = tmp_path_factory.mktemp("job") / "job.yaml"
+    file.write_text(json.dumps(settings))
+    return file
+
+
+@pytest.fixture(scope="session")
+def finished(cluster, job):
+    """The metrics of that job, run on two workers."""
+    from pipeline import run_job
+
+    return run_job(job("train.workers=2", "train.checkpoint_steps=40"))
+
+
+@pytest.fixture(scope="session")
+def mdctr():
+    """Runs the real command in a process of its own."""
+
+    def run(*arguments, **options):
+        command = [sys.executable, "-m", "pipeline", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def s3():
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS's `weed` on PATH, as the S3 server")
+    from benchmarks.services import s3_server
+
+    with s3_server() as server:
+        yield server

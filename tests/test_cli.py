@@ -1,0 +1,101 @@
+"""The command as people run it, with its own private Ray."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from ipaddress import ip_address
+
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from benchmarks.services import family, wait_until
+
+
+@pytest.fixture
+def without_heavy_imports(tmp_path):
+    """An environment in which importing torch or Ray fails."""
+    for name in ("torch", "ray"):
+        (tmp_path / f"{name}.py").write_text(f"raise ImportError('{name} was imported')")
+    return os.environ | {"PYTHONPATH": str(tmp_path)}
+
+
+def test_help_imports_neither_torch_nor_ray(mdctr, without_heavy_imports):
+    done = mdctr("--help", env=without_heavy_imports)
+    assert done.returncode == 0
+    assert all(name in done.stdout for name in ("demo", "init", "check", "retrain", "rollback"))
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("train.wrokers=2", 'Did you mean "workers"'),
+        ("features.numeric=prize", 'Did you mean "price"'),
+        ("data.label=true_domain", "must be 0 or 1"),
+        ("data.train=nowhere", "no files match"),
+        ("train.workers=9999", "needs 9,999 workers"),
+        ("output=/dev/null/models", "cannot write here"),
+    ],
+)
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_a_mistake_is_one_short_message_before_ray_loads(
+    mdctr, job_file, without_heavy_imports, command, override, words
+):
+    done = mdctr(command, job_file, override, "--json", env=without_heavy_imports)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert words in done.stderr
+    assert len(done.stderr.splitlines()) == 1
+
+
+def test_a_bad_label_that_no_footer_shows_is_named_from_inside_ray(mdctr, tmp_path):
+    rows = pa.table({"click": [0, 1, 2, 1] * 50, "ad": range(200)})
+    pq.write_table(rows, tmp_path / "log.parquet", write_statistics=False)
+    (tmp_path / "job.yaml").write_text(
+        "{name: a, data: {train: log.parquet, label: click}, features: {categorical: ad}}"
+    )
+    done = mdctr("run", "job.yaml", cwd=tmp_path)
+    assert done.returncode == 2
+    assert 'log.parquet: column "click" holds 2 in 50 rows' in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
+
+
+def test_the_demo_listens_on_loopback_stops_cleanly_and_goes_on(mdctr, tmp_path):
+    arguments = ["demo", "--rows", "60000", "train.workers=2", "train.epochs=2", "--json"]
+    process = subprocess.Popen(
+        [sys.executable, "-m", "pipeline", *arguments, "train.checkpoint_steps=10"],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    wait_until(lambda: list(tmp_path.glob("output/demo/runs/*/checkpoints/*/worker-1.json")))
+    started, addresses = family(process.pid), set()
+    for member in started:
+        with suppress(psutil.Error):
+            listening = [c for c in member.net_connections("tcp") if c.status == "LISTEN"]
+            addresses |= {ip_address(one.laddr.ip.removeprefix("::ffff:")) for one in listening}
+    os.killpg(process.pid, signal.SIGINT)  # as Ctrl-C does
+    said = process.communicate(timeout=120)[1]
+    assert addresses and all(address.is_loopback for address in addresses)
+    assert (process.returncode, said.splitlines()[-1]) == (
+        130,
+        "Stopped. The same command goes on from here.",
+    )
+
+    def is_gone(member):
+        with suppress(psutil.NoSuchProcess):
+            return member.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    wait_until(lambda: all(map(is_gone, started)), seconds=20)
+
+    done = mdctr(*arguments, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["test"]["rows"] == 6_000
+    assert "Training goes on from step" in done.stderr
+    assert "synthetic" in done.stderr
+    assert all(line[0] in "✓! " for line in done.stderr.splitlines())

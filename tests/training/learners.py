@@ -1,0 +1,134 @@
+"""Real TorchRec learners in processes joined by gloo. Run as a script by test_learner.py."""
+
+import os
+import pickle
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+import torch.distributed as dist
+
+from pipeline import job
+from pipeline.domains.partition import Partition
+from pipeline.features.encoder import Encoder, fit_knots
+from pipeline.features.vocabulary import fit_vocabulary
+from pipeline.logs.canonical import canonical
+from pipeline.logs.columns import Columns
+from pipeline.storage import Location
+from pipeline.training import checkpoint, tables
+from pipeline.training.assignment import Blueprint, WarmStart
+from pipeline.training.export import export
+from pipeline.training.learner import Learner
+from pipeline.training.order import padded
+from pipeline.training.recipe import cold_recipe
+from pipeline.training.restore import restore, snapshot, warm_start
+
+BATCH, STEPS = 50, 8
+ROWS = BATCH * (STEPS - 1) + 1  # so that in the last step only one worker has a row
+INPUTS = Columns(ids=("site", "user", "kind", "ad"), lists=("tags", "seen"), numbers=("price",))
+IDS = {"site": 4, "user": 300, "kind": 6, "ad": 100, "tags": 9, "seen": 120}
+TOWERS = {
+    "star": {"moments": "domain"},
+    "adasparse": {"tower": "adasparse"},
+    "unsharded": {"rank": "one", "replicate_rows": 1_000},
+}
+
+
+def raw_rows():
+    random = np.random.default_rng(0)
+    columns = {name: random.integers(IDS[name], size=ROWS) for name in INPUTS.ids}
+    for name in INPUTS.lists:
+        columns[name] = [random.integers(IDS[name], size=n) for n in random.integers(4, size=ROWS)]
+    return pa.table(columns | {"price": random.random(ROWS), "click": random.random(ROWS) < 0.3})
+
+
+class Case:
+    def __init__(self, tower, grow=0):
+        tables.SHARD_BYTES = 4_000  # cuts `user` by columns, and leaves `ad` whole
+        self.network = job.Network(
+            layers=(16, 8), embedding_dim=8, **{"replicate_rows": 20} | TOWERS[tower]
+        )
+        known = [fit_vocabulary(np.arange(n), np.ones(n, int), n, 1, 1_000) for n in IDS.values()]
+        self.encoder = Encoder.build(INPUTS, known, [fit_knots(np.linspace(0, 1, 99))])
+        self.partition = Partition.random(3, Columns(ids=("site",)), 0)
+        rows = canonical(raw_rows(), INPUTS | Columns(label="click"))
+        self.rows = self.encoder.encode(rows).adding(
+            domain=self.partition.assign(rows),
+            label=rows["label"].to_numpy(),
+            weight=np.linspace(0.5, 1.5, ROWS, dtype=np.float32),
+        )
+        planned = tables.plan_tables([one.rows + grow for one in known], 4, self.network)
+        recipe = cold_recipe(job.Train(batch_size=BATCH, precision="fp32"), ROWS, ROWS // 3)
+        blueprint = Blueprint(planned, 1, 3 + bool(grow), self.network)
+        self.learner = Learner(blueprint, replace(recipe, learning_rate=1e-3), torch.device("cpu"))
+
+    def batches(self, first, last, workers=None):
+        rank, workers = (0, 1) if workers else (dist.get_rank(), dist.get_world_size())
+        for step in range(first, last):
+            mine = np.arange(step * BATCH, min((step + 1) * BATCH, ROWS))[rank::workers]
+            yield padded([self.rows[mine]], -(-BATCH // workers))
+
+    def train(self, first, last):
+        self.learner.step = first
+        list(self.learner.train(self.batches(first, last)))
+
+    def logits(self):
+        batches = list(self.batches(0, STEPS, workers=1))
+        return self.learner.score(batches).numpy()[
+            np.concatenate([b.extra["real"] for b in batches])
+        ]
+
+    def save(self, folder):
+        place = dist.get_rank(), dist.get_world_size()
+        checkpoint.write_checkpoint(folder, *place, snapshot(self.learner), {}).result()
+        dist.barrier()
+
+
+def work(folder, workers):
+    results = {}
+    for tower in TOWERS:
+        case, here = Case(tower), folder / f"{tower}-{workers}"
+        case.train(0, STEPS // 2)
+        case.save(here / "half")
+        case.train(STEPS // 2, STEPS)
+        case.save(here / "end")
+        shards = [(v.name, v.column) for v in case.learner.views() if v.is_shard]
+        results[tower] = {"logits": case.logits(), "shards": shards, "resumed": {}}
+        if dist.get_rank() == 0:
+            saved = checkpoint.open_checkpoint(here / "end").saved()
+            settled = case.network.model_copy(update=case.learner.network.settled)
+            export(saved, case.encoder, case.partition, settled, here / "model", 1.0, {})
+        for earlier in range(1, 4):
+            if half := checkpoint.open_checkpoint(folder / f"{tower}-{earlier}" / "half"):
+                resumed = Case(tower)
+                restore(resumed.learner, half.saved())
+                resumed.train(STEPS // 2, STEPS)
+                results[tower]["resumed"][earlier] = resumed.logits()
+    if workers == 1:
+        for name, start in {
+            "warm": ({}, []),
+            "reset": ({"table_1": [5], "table_0": [3]}, [1]),
+        }.items():
+            case = Case("star", grow=2)
+            warm_start(case.learner, WarmStart(folder / "star-2" / "model", *start))
+            state = {(v.name, v.column): v.tensor.numpy() for v in case.learner.views()}
+            results[name] = {"logits": case.logits(), "state": state}
+    return results
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    torch.set_num_threads(1)
+    for workers in (2, 1, 3):  # each also resumes from those before it
+        for rank in range(workers):
+            if not os.fork():
+                meeting = f"file://{folder}/meeting-{workers}"
+                dist.init_process_group("gloo", meeting, rank=rank, world_size=workers)
+                results = work(Location.of(folder), workers)
+                (folder / f"{workers}-{rank}.pickle").write_bytes(pickle.dumps(results))
+                dist.barrier()
+                os._exit(0)
+        assert not any(os.wait()[1] for _ in range(workers))

@@ -1,0 +1,89 @@
+"""Sharded training against one worker, resumes across sizes, the export and the warm start."""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from pipeline import Model
+from tests.training import learners
+
+each_tower = pytest.mark.parametrize("tower", learners.TOWERS)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("learners")
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    subprocess.run(
+        [sys.executable, learners.__file__, folder], check=True, env=environment, timeout=300
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def results(folder):
+    return lambda workers, rank=0: pickle.loads((folder / f"{workers}-{rank}.pickle").read_bytes())
+
+
+def test_two_workers_hold_different_parts_of_the_tables(results):
+    whole, first, second = (set(results(*who)["star"]["shards"]) for who in [(1,), (2, 0), (2, 1)])
+    assert first and second and not first & second
+    assert first | second == whole
+    assert ("weights.table_1", 4) in whole  # cut by columns, on one worker too
+
+
+@each_tower
+@pytest.mark.parametrize("workers", [2, 3])
+def test_more_workers_learn_what_one_does_at_the_same_global_batch(results, tower, workers):
+    alone = results(1)[tower]["logits"]
+    assert alone.std() > 0.01
+    for rank in range(workers):
+        np.testing.assert_allclose(results(workers, rank)[tower]["logits"], alone, atol=2e-4)
+
+
+@each_tower
+@pytest.mark.parametrize(("saved", "resumed"), [(2, 1), (1, 3), (2, 3), (1, 1), (2, 2)])
+def test_a_checkpoint_resumes_on_any_number_of_workers(results, tower, saved, resumed):
+    found = results(resumed)[tower]["resumed"][saved]
+    np.testing.assert_allclose(
+        found, results(saved)[tower]["logits"], atol=2e-4 * (saved != resumed)
+    )
+
+
+@each_tower
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_exported_model_scores_as_the_trained_one(folder, results, tower, workers):
+    model, rows = Model.load(folder / f"{tower}-{workers}" / "model"), learners.raw_rows()
+    scores = model.predict(rows)
+    np.testing.assert_allclose(scores, expit(results(workers)[tower]["logits"]), atol=1e-5, rtol=0)
+    alone = [model.predict(rows[row : row + 1])[0] for row in range(20)]
+    np.testing.assert_allclose(alone, scores[:20], atol=1e-6, rtol=0)
+
+
+def test_a_warm_start_into_larger_tables_scores_as_its_parent(results):
+    np.testing.assert_allclose(
+        results(1)["warm"]["logits"], results(2)["star"]["logits"], atol=1e-5
+    )
+
+
+def test_a_warm_start_resets_reassigned_slots_and_new_domains_and_nothing_else(results):
+    warm, reset = (results(1)[name]["state"] for name in ("warm", "reset"))
+    expected = {
+        ("weights.table_1", 4): [5],
+        ("accumulator.table_1", 0): [5],
+        ("exp_avg_sq.table_0", 0): [3],
+        ("weights.tower.layers.0.domain_weight", 0): [1],
+        ("exp_avg.tower.norm.domain_gamma", 0): [1],
+        ("weights.tower.layers.0.weight", 0): [],
+        ("weights.table_3", 0): [],
+    }
+    for key, rows in expected.items():
+        differs = (warm[key] != reset[key]).reshape(len(warm[key]), -1).any(axis=1)
+        assert np.flatnonzero(differs).tolist() == rows, key
+    assert not reset["weights.table_1", 4][5].any()
+    assert warm["step.tower.layers.0.weight", 0] == learners.STEPS

@@ -1,0 +1,91 @@
+from collections import Counter
+
+import pytest
+from torchrec.distributed.planner import Topology
+
+from pipeline import UserError, job
+from pipeline.cluster import Node, fit_crew
+from pipeline.errors import RunError
+from pipeline.network import Network
+from pipeline.training import fbgemm
+from pipeline.training.sharding import Replica, Trainable, plan_shards
+from pipeline.training.tables import plan_tables
+
+GB = 10**9
+
+
+def plan(rows, workers, dim=128):
+    settings = job.Network(embedding_dim=dim)
+    tables = plan_tables(rows, len(rows), settings)
+    module = Trainable(Replica(tables, Network(len(tables), 0, 4, settings), dim))
+    topology = Topology(workers, "cuda", hbm_cap=80 * 2**30, local_world_size=min(workers, 8))
+    return tables, plan_shards(module, topology, 4_096).get_plan_for_module("sharded")
+
+
+def test_a_terabyte_of_tables_is_spread_over_sixteen_gpus():
+    rows = [900_000_000, 600_000_000, *[100_000_000] * 4, *[5_000_000] * 12, 50_000, 100]
+    tables, placed = plan(rows, 16)
+    assert sum(table.bytes for table in tables) > 1_000 * GB
+    cuts = [placed[table.name].sharding_type for table in tables[:-1]]
+    assert cuts == ["row_wise"] * 2 + ["column_wise"] * 16 + ["table_wise"]
+    assert tables[-1].name not in placed  # replicated
+    held = Counter()
+    for table in placed.values():
+        for shard in table.sharding_spec.shards:
+            held[shard.placement.rank()] += 4 * shard.shard_sizes[0] * shard.shard_sizes[1]
+    assert len(held) == 16
+    assert sum(held.values()) == sum(table.bytes for table in tables[:-1])
+    assert max(held.values()) < 72 * GB
+
+
+def test_a_table_has_as_many_column_shards_on_any_number_of_workers():
+    for workers in (1, 2, 3, 16):
+        (table,), placed = plan([2_000_000], workers)
+        assert len(placed[table.name].ranks) == table.column_shards == 4
+
+
+def test_tables_that_cannot_fit_are_refused():
+    with pytest.raises(UserError, match="do not fit on 2 workers"):
+        plan([900_000_000], 2)
+
+
+@pytest.mark.parametrize(
+    ("train", "nodes", "expected"),
+    [
+        ({}, [(0, 0), (16, 0), (16, 0)], (1, 2, False, 12)),
+        ({}, [(4, 0), (32, 4), (32, 4)], (1, 8, True, 1)),
+        ({"device": "cpu", "workers": 3}, [(8, 1), (8, 1)], (3, 3, False, 4)),
+        ({"workers": (2, 64)}, [(2, 0), (2, 0)], (2, 64, False, 1)),
+    ],
+)
+def test_workers_fit_the_cluster_and_leave_cpus_for_reading(train, nodes, expected):
+    crew = fit_crew(job.Train(**train), [Node(*node, 64 * GB) for node in nodes])
+    assert (crew.least, crew.most, crew.use_gpu, crew.cpus) == expected
+
+
+@pytest.mark.parametrize(
+    ("train", "message"),
+    [({"workers": 4}, "needs 4 workers.*room for 3"), ({"device": "gpu"}, "1 GPU.*has 0 GPUs")],
+)
+def test_more_than_the_cluster_has_is_refused(train, message):
+    with pytest.raises(UserError, match=message):
+        fit_crew(job.Train(**train), [Node(4, 0, 8 * GB)])
+
+
+def test_more_memory_than_the_cluster_has_is_refused():
+    crew = fit_crew(job.Train(workers=2), [Node(4, 0, 8 * GB)])
+    crew.require_memory(2 * GB)
+    with pytest.raises(UserError, match=r"needs 6\.1 GB.*can give 4\.0 GB"):
+        crew.require_memory(5 * GB)
+
+
+@pytest.mark.parametrize(
+    ("build", "use_gpu", "cure"),
+    [("cuda", False, "fbgemm-gpu-cpu=="), ("cpu", True, "fbgemm-gpu==")],
+)
+def test_a_wrong_fbgemm_build_names_its_cure(tmp_path, monkeypatch, build, use_gpu, cure):
+    (tmp_path / "build.json").write_text(f'{{"variant": "{build}"}}')
+    monkeypatch.setattr(fbgemm, "_BUILD_LABEL", tmp_path / "build.json")
+    monkeypatch.setattr(fbgemm, "_has_driver", lambda: use_gpu)
+    with pytest.raises(RunError, match=f"pip install --force-reinstall --no-deps {cure}"):
+        fbgemm.require_fbgemm(use_gpu)
