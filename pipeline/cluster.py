@@ -179,6 +179,7 @@ def _start(crew: Crew, cleanup: ExitStack) -> None:
             object_store_memory=_store_bytes(),
             include_dashboard=False,
             logging_level=logging.WARNING,
+            log_to_driver=progress.is_chatter_kept,
             _temp_dir=str(scratch),
         )
 
@@ -201,7 +202,7 @@ def _join(settings: Train, shared: Sequence[Location], cleanup: ExitStack) -> Cr
 
     if not ray.is_initialized():
         try:
-            ray.init(logging_level=logging.WARNING)
+            ray.init(logging_level=logging.WARNING, log_to_driver=progress.is_chatter_kept)
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
             raise RunError(
                 f"The Ray cluster at RAY_ADDRESS did not let this command in "

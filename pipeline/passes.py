@@ -4,9 +4,11 @@ A task's results are summaries or ready batches, not rows, so each travels as a 
 parcel. Ray Data then neither merges nor splits them, and their order is that of the items.
 """
 
+import logging
 import os
 import pickle
 import threading
+import warnings
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -24,6 +26,10 @@ from pipeline.errors import RunError
 STALL_SECONDS = 1800
 MAX_TASKS = 512
 READER_NICENESS = 15  # Ray's own default, which a private cluster lifts for the training workers
+
+# Discovery's blocks are a few megabytes each, and are meant to travel with their tasks.
+warnings.filterwarnings("ignore", "The serialized size of your read function")
+logging.getLogger("ray.data").setLevel(logging.ERROR)  # it would announce every pass
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -11,6 +11,7 @@ from rich.text import Text
 LOG_EVERY_SECONDS = 10
 
 console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
+is_chatter_kept = False  # whether libraries print into a log file, and not beside these lines
 _open_stages: list["Stage"] = []
 
 

@@ -150,7 +150,9 @@ class Location:
     @_patient
     def files(self) -> list[str]:
         """Every file below a folder, by its path from there."""
-        return [path.removeprefix(f"{self.path}/") for path in self.fs.find(self.path)]
+        found, below = self.fs.find(self.path, detail=True), f"{self.path}/"
+        names = (path for path, info in found.items() if info["type"] == "file")
+        return [path[len(below) :] for path in names if path.startswith(below) and path[-1] != "/"]
 
     def open(self) -> IO[bytes]:
         """Opens the file to read. Wrap the whole read in `patiently`."""
@@ -190,7 +192,9 @@ class Location:
                     file.write(content)
             else:
                 self.fs.pipe_file(self.path, content, mode="create")
-        except FileExistsError:
+        except OSError:  # stores differ in how they report a failed condition
+            if not self.is_file():
+                raise
             return self.read_bytes() == content  # a retry can meet its own first attempt
         return True
 
@@ -210,8 +214,13 @@ class Location:
         if not self.is_local:
             part = max(2 * CHUNK_BYTES, size // 9_000)  # S3 allows 10,000 parts
             upload = self.fs.open(self.path, "wb", block_size=part, autocommit=False)
-            with upload:
-                yield upload
+            try:
+                with upload:
+                    yield upload
+            except BaseException:
+                with suppress(Exception):  # the store may be why
+                    upload.discard()
+                raise
             upload.commit()
             return
         os.makedirs(self.parent.url, exist_ok=True)

@@ -28,7 +28,7 @@ def perform(
 ) -> NoReturn:
     """Runs a command. Whatever libraries and Ray's processes print goes to a log file."""
     out, err = (os.fdopen(os.dup(fd), "w", errors="replace") for fd in (1, 2))
-    progress.console = _console(err)
+    progress.console, progress.is_chatter_kept = _console(err), True
     descriptor, log = tempfile.mkstemp(prefix="mdctr-", suffix=".log")
     for fd in (1, 2):
         os.dup2(descriptor, fd)
@@ -43,7 +43,8 @@ def perform(
                 _console(out).print(show(result))
         code = REFUSED if is_refusal(result) else 0
     except RunError as error:
-        traceback.print_exception(error.__cause__) if error.__cause__ else None
+        if error.__cause__:
+            traceback.print_exception(error.__cause__)
         where = f"\nDetails: {log}" if error.__cause__ else ""
         progress.console.print(f"mdctr: {error}{where}")
         code = error.exit_status

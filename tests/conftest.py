@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -35,7 +36,8 @@ def log(tmp_path_factory):
     from pipeline.storage import Location
 
     folder = tmp_path_factory.mktemp("log")
-    synthetic.write_log(Location.of(folder), 120_000)
+    design = replace(synthetic.DESIGNS["demo"], click_rate=0.12)
+    synthetic.write_log(Location.of(folder), 120_000, design)
     return folder
 
 

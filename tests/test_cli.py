@@ -35,7 +35,7 @@ def test_help_imports_neither_torch_nor_ray(mdctr, without_heavy_imports):
     [
         ("train.wrokers=2", 'Did you mean "workers"'),
         ("features.numeric=prize", 'Did you mean "price"'),
-        ("data.label=true_domain", "must be 0 or 1"),
+        ("data.weight=tags", "tags"),
         ("data.train=nowhere", "no files match"),
         ("train.workers=9999", "needs 9,999 workers"),
         ("output=/dev/null/models", "cannot write here"),

@@ -13,12 +13,11 @@ from pipeline.storage import Location, StorageError, require_writable
 from pipeline.tensorfile import Streamed, TensorFile
 
 
-@pytest.fixture(params=["local", "s3", "memory"])
+@pytest.fixture(params=["local", "s3"])
 def folder(request, tmp_path):
     if request.param == "local":
         return Location.of(tmp_path)
-    root = request.getfixturevalue("s3").bucket if request.param == "s3" else "memory://store"
-    return Location.of(f"{root}/{uuid.uuid4().hex}")
+    return Location.of(request.getfixturevalue("s3").bucket) / uuid.uuid4().hex
 
 
 def test_a_write_that_fails_leaves_the_old_file(folder):

@@ -61,7 +61,7 @@ class Annotator:
                 f"{folder}: another command left unfinished output here. Delete the folder, or "
                 "choose another."
             )
-        if not marker.is_file() and (folder.is_file() or _visible(folder)):
+        if not marker.is_file() and (folder.is_file() or _files(folder)):
             raise UserError(f"{folder}: this already holds files. Choose a new or empty folder.")
         require_writable(folder)
         return cls(annotation, folder, log.unified_schema())
@@ -80,8 +80,8 @@ class Annotator:
             staging.remove()
             (folder / MARKER).remove()
             raise
-        for part in _visible(staging):
-            _move(part, folder / part.name)
+        for name in _files(staging):
+            _move(staging / name, folder / name)
         staging.remove()
         (folder / "_SUCCESS").write_bytes(b"")
         (folder / MARKER).remove()
@@ -125,9 +125,9 @@ def _part(piece: int, index: int) -> str:
     return f"part-{piece:06d}-{index:05d}.parquet"
 
 
-def _visible(folder: Location) -> list[Location]:
+def _files(folder: Location) -> list[str]:
     """Without the drafts that a killed writer leaves."""
-    return [file for file in folder.children() if not file.is_draft]
+    return [name for name in folder.files() if not (folder / name).is_draft]
 
 
 def _move(source: Location, target: Location) -> None:

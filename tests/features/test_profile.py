@@ -75,7 +75,7 @@ def test_the_sample_favours_clicks_and_says_what_each_row_stands_for(profile):
     [
         (changed("click", np.arange(len(ROWS)) > 19_000), [], "is 0 in all 16,000 training rows"),
         (changed("shown_at", ["2026-01-01"] * len(ROWS)), [], "one would be empty"),
-        (changed("click", np.arange(len(ROWS)) % 2)[:3], ["data.time=null"], "split is empty"),
+        (ROWS, ["data.time=null", "data.valid_share=1e-9"], "the valid split is empty"),
         (changed("true_domain", np.zeros(len(ROWS))), ["data.weight=true_domain"], "is 0 in every"),
     ],
 )

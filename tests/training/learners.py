@@ -45,13 +45,16 @@ def raw_rows():
     return pa.table(columns | {"price": random.random(ROWS), "click": random.random(ROWS) < 0.3})
 
 
+TRAINED_SLOT = 2 + int(raw_rows()["user"].to_numpy()[0])
+
+
 class Case:
     def __init__(self, tower, grow=0):
         tables.SHARD_BYTES = 4_000  # cuts `user` by columns, and leaves `ad` whole
         self.network = job.Network(
             layers=(16, 8), embedding_dim=8, **{"replicate_rows": 20} | TOWERS[tower]
         )
-        known = [fit_vocabulary(np.arange(n), np.ones(n, int), n, 1, 1_000) for n in IDS.values()]
+        known = [fit_vocabulary(np.arange(n), n - np.arange(n), n, 1, 1_000) for n in IDS.values()]
         self.encoder = Encoder.build(INPUTS, known, [fit_knots(np.linspace(0, 1, 99))])
         self.partition = Partition.random(3, Columns(ids=("site",)), 0)
         rows = canonical(raw_rows(), INPUTS | Columns(label="click"))
@@ -110,7 +113,7 @@ def work(folder, workers):
     if workers == 1:
         for name, start in {
             "warm": ({}, []),
-            "reset": ({"table_1": [5], "table_0": [3]}, [1]),
+            "reset": ({"table_1": [TRAINED_SLOT], "table_0": [3]}, [1]),
         }.items():
             case = Case("star", grow=2)
             warm_start(case.learner, WarmStart(folder / "star-2" / "model", *start))

@@ -74,8 +74,8 @@ def test_a_warm_start_into_larger_tables_scores_as_its_parent(results):
 def test_a_warm_start_resets_reassigned_slots_and_new_domains_and_nothing_else(results):
     warm, reset = (results(1)[name]["state"] for name in ("warm", "reset"))
     expected = {
-        ("weights.table_1", 4): [5],
-        ("accumulator.table_1", 0): [5],
+        ("weights.table_1", 4): [learners.TRAINED_SLOT],
+        ("accumulator.table_1", 0): [learners.TRAINED_SLOT],
         ("exp_avg_sq.table_0", 0): [3],
         ("weights.tower.layers.0.domain_weight", 0): [1],
         ("exp_avg.tower.norm.domain_gamma", 0): [1],
@@ -85,5 +85,5 @@ def test_a_warm_start_resets_reassigned_slots_and_new_domains_and_nothing_else(r
     for key, rows in expected.items():
         differs = (warm[key] != reset[key]).reshape(len(warm[key]), -1).any(axis=1)
         assert np.flatnonzero(differs).tolist() == rows, key
-    assert not reset["weights.table_1", 4][5].any()
+    assert not reset["weights.table_1", 4][learners.TRAINED_SLOT].any()
     assert warm["step.tower.layers.0.weight", 0] == learners.STEPS
