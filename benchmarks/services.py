@@ -134,15 +134,16 @@ class Nodes:
     """
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._home = folder, sheltered_home(folder)
+        self._home = sheltered_home(folder)
         self._private = PRIVATE_ENVIRONMENT | {"RAY_USAGE_STATS_REPORT_URL": "nowhere:"}
-        self._private["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+        self._private |= {"RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_TMPDIR": str(folder)}
 
     def start(self, count: int = 2) -> None:
         (port,) = free_ports(1)
         self._keeper = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         with patch.dict(os.environ, self._private | {"HOME": str(self._home)}):
-            self.pid, address = self._keeper.submit(_start_head, str(self._folder), port).result()
+            self.pid = self._keeper.submit(os.getpid).result()
+        address = self._keeper.submit(_start_head, port).result()
         self.environment = self._private | {"RAY_ADDRESS": address}
         self.dashboard = f"http://127.0.0.1:{port}"
         self.raylets: list[int] = []
@@ -183,13 +184,13 @@ def ray_nodes(count: int = 2) -> Iterator[Nodes]:
 _clusters = []  # in the keeper's process
 
 
-def _start_head(folder: str, port: int) -> tuple[int, str]:
+def _start_head(port: int) -> str:
     from ray.cluster_utils import Cluster
 
-    head = {"num_cpus": 0, "object_store_memory": 200_000_000, "temp_dir": folder}
+    head = {"num_cpus": 0, "object_store_memory": 200_000_000}
     head |= {"include_dashboard": True, "dashboard_port": port}
     _clusters.append(Cluster(initialize_head=True, head_node_args=head))
-    return os.getpid(), _clusters[0].address
+    return _clusters[0].address
 
 
 def _add_node() -> int:

@@ -42,7 +42,7 @@ def check_job(job: Job) -> dict[str, Any]:
         }
         tables = plan_tables([count + 2 for count in ids.values()], len(features.ids), job.model)
         stage.outcome = f"{len(sample):,} rows read and valid"
-    needed = bytes_per_worker(tables, crew.least)
+    needed = bytes_per_worker(tables, crew.now)
     crew.require_memory(needed)
     by_time = "time" if job.data.time else "hash"
     return {
@@ -59,7 +59,7 @@ def check_job(job: Job) -> dict[str, Any]:
             for (name, count), table in zip(ids.items(), tables, strict=True)
         },
         "rows_lacking": inputs.lacking,
-        "workers": crew.least,
+        "workers": crew.now,
         "device": "gpu" if crew.use_gpu else "cpu",
         "embedding_bytes_per_worker": needed,
     }

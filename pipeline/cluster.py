@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -53,6 +54,7 @@ class Crew:
 
     least: int
     most: int
+    now: int  # that the cluster has room for at present
     use_gpu: bool
     cpus: int  # that each reserves
     threads: int  # that each computes with
@@ -64,7 +66,7 @@ class Crew:
         return self.scratch is not None
 
     def require_memory(self, table_bytes: int) -> None:
-        """`table_bytes` is what one of the fewest workers would hold."""
+        """`table_bytes` is what one of the workers would hold."""
         if not self.use_gpu and table_bytes + WORKER_BYTES > self.memory:
             raise UserError(
                 f"Each worker needs {(table_bytes + WORKER_BYTES) / 1e9:.1f} GB with its "
@@ -107,8 +109,8 @@ def local_crew(settings: Train) -> Crew:
     cores = len(os.sched_getaffinity(0))
     node = Node(2 * cores + 1, _local_gpus(), psutil.virtual_memory().total)
     crew = fit_crew(settings, [node])
-    threads = max(1, cores // crew.most)
-    return Crew(crew.most, crew.most, crew.use_gpu, 0, threads, crew.memory)
+    threads = max(1, cores // crew.now)
+    return Crew(crew.now, crew.now, crew.now, crew.use_gpu, 0, threads, crew.memory)
 
 
 def fit_crew(settings: Train, nodes: Sequence[Node]) -> Crew:
@@ -136,8 +138,10 @@ def fit_crew(settings: Train, nodes: Sequence[Node]) -> Crew:
         each -= 1
     if settings.workers == "auto":
         most = now
-    memory = sum(node.memory for node in hosts) // least
-    return Crew(least, most, use_gpu, each, each, min(memory, max(node.memory for node in hosts)))
+    memory = sum(node.memory for node in hosts) // now
+    return Crew(
+        least, most, now, use_gpu, each, each, min(memory, max(node.memory for node in hosts))
+    )
 
 
 def _local_gpus() -> int:
@@ -193,7 +197,11 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 
 def _store_bytes() -> int:
-    return int(min(psutil.virtual_memory().available * LOCAL_STORE_SHARE, 16 << 30))
+    """Within a container's limit. Ray refuses 10 GB or more unless shared memory can hold it."""
+    from ray._private.utils import estimate_available_memory
+
+    room = max(shutil.disk_usage("/dev/shm").free * 0.9, 9e9)
+    return int(min(estimate_available_memory() * LOCAL_STORE_SHARE, room, 16e9))
 
 
 def _join(settings: Train, shared: Sequence[Location], cleanup: ExitStack) -> Crew:

@@ -1,5 +1,6 @@
 """Failures that are reported as one message, with no traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -14,6 +15,13 @@ class UserError(RunError, ValueError):
     """The job file or the data is at fault. The message names the place, the cause and the cure."""
 
     exit_status = 2
+
+
+def without_password(place: str) -> str:
+    """Locations are printed and saved, so one that holds a password is refused, and not quoted."""
+    if re.search(r"://[^/@]*:(?!\d+/)[^@]*@", place):
+        raise UserError("a URL holds a password; give credentials in the environment instead")
+    return place
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -57,7 +57,7 @@ def fit(
     preparer, assignment = _assign(run, job, logs, partition, warm, parent)
     recipe = assignment.recipe
     crew = workers.crew
-    crew.require_memory(bytes_per_worker(assignment.blueprint.tables, crew.least))
+    crew.require_memory(bytes_per_worker(assignment.blueprint.tables, crew.now))
 
     def train() -> dict[str, Any]:
         watch = Watch(recipe, run / "tensorboard" / "events.out.tfevents.0.mdctr")
@@ -82,7 +82,9 @@ def fit(
                 assignment.blueprint.network.model_copy(update=settled),
                 run / "model",
                 job.data.negative_sampling_rate,
-                next_lineage(parent, job, logs.roles, logs.splits["train"], recipe),
+                next_lineage(
+                    parent, job, logs.roles, [part for part, _ in logs.slices("train")], recipe
+                ),
             )
         size = sum(table.bytes for table in assignment.blueprint.tables)
         return f"{size / 1e6:,.1f} MB of embeddings"

@@ -112,8 +112,8 @@ def _roles(job: Job, log: Log) -> Roles:
     def is_continuous(name: str) -> bool:
         if name in domains.continuous + domains.categorical:
             return name in domains.continuous
-        if name in listed.names:
-            return name in listed.numeric
+        if name.casefold() in map(str.casefold, listed.names):
+            return name.casefold() in map(str.casefold, listed.numeric)
         return log.is_float(name) and _holds_fractions(log, name)
 
     continuous = tuple(filter(is_continuous, domains.metadata))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -16,6 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+from pipeline.errors import without_password
+
 MAX_FEATURES = 2_000
 MAX_METADATA_COLUMNS = 64
 MAX_DOMAINS = 256
@@ -23,12 +24,6 @@ MAX_DOMAINS = 256
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (value,)
-
-
-def _without_credentials(location: str) -> str:
-    if "://" in location and ":" in urlsplit(location).netloc.rpartition("@")[0]:
-        raise ValueError("the URL holds a password; give credentials in the environment instead")
-    return location
 
 
 def _refuse_repeats(names: tuple[str, ...]) -> None:
@@ -40,9 +35,7 @@ def _refuse_repeats(names: tuple[str, ...]) -> None:
 Listed = BeforeValidator(_listed)
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[tuple[Name, ...], Listed]
-Place = Annotated[
-    str, BeforeValidator(str), Field(min_length=1), AfterValidator(_without_credentials)
-]
+Place = Annotated[str, BeforeValidator(str), Field(min_length=1), AfterValidator(without_password)]
 Places = Annotated[tuple[Place, ...], Listed]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Auto = Literal["auto"]
@@ -262,6 +255,7 @@ class Job(Section):
             "domains.column": (self.domains.column,),
             "data.weight": (self.data.weight,),
             "data.time": (self.data.time,),
+            "data.group": (self.data.group,),
         }
         for role, names in roles.items():
             if self.data.label.casefold() in (name.casefold() for name in names if name):
@@ -269,7 +263,8 @@ class Job(Section):
                     f'the label "{self.data.label}" is also listed under {role}, which would give '
                     "the answer away; remove it there"
                 )
+        defining = {name.casefold() for name in (*self.domains.metadata, self.domains.column or "")}
         for name in self.features.text:
-            if name in (*self.domains.metadata, self.domains.column):
+            if name.casefold() in defining:
                 raise ValueError(f'"{name}" is free text and cannot define domains; remove it')
         return self

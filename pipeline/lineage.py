@@ -47,7 +47,8 @@ def next_lineage(
         for span in part.piece.spans:
             entry = {"version": span.file.version, "by": part.keep.by, "below": below}
             seen[span.file.location.url] = entry
-    newest = max(filter(None, map(date_of, seen)), default=None)
+    urls = (span.file.location.url for part in trained for span in part.piece.spans)
+    newest = max(filter(None, map(date_of, urls)), default=None)
     since = earlier.get("since", "")
     if newest and parent:
         window = job.retrain.window_days * (31 if job.retrain.period == "month" else 1)
@@ -55,7 +56,7 @@ def next_lineage(
     return {
         "generation": earlier.get("generation", -1) + 1,
         "date": newest,
-        "cold_date": earlier.get("cold_date", newest),
+        "cold_date": min(filter(None, (earlier.get("cold_date"), newest)), default=None),
         "signature": signature(job, roles),
         "recipe": earlier.get("recipe", asdict(recipe)),
         "since": since,

@@ -40,6 +40,8 @@ def partition_job(job: Job, output: str | None, domain_column: str) -> dict[str,
     with connect(shared=shared):
         logs = stages.profile(run, job, inputs.roles, stages.split(run, inputs))
         found = stages.partition(run, partial(stages.find_domains, logs, job))
+        if run.is_finished:
+            (run / "profile").remove()  # nothing else would remove its samples now
         if output:
             with progress.stage("write") as stage:
                 annotator.write(log, partial(_domains, found.partition))

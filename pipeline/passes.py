@@ -43,7 +43,10 @@ def gather(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Re
 
 
 def scatter(
-    work: Callable[[Item], Sequence[Any]] | ray.ObjectRef, items: Sequence[Item], outputs: int
+    work: Callable[[Item], Sequence[Any]] | ray.ObjectRef,
+    items: Sequence[Item],
+    outputs: int,
+    **options: Any,
 ) -> Iterator[list[ray.ObjectRef]]:
     """For each item, parcels of the `outputs` results of `work`. They stay on the cluster."""
     context = DataContext.get_current().copy()
@@ -53,7 +56,7 @@ def scatter(
     with DataContext.current(context):
         source = _Tasks(work if isinstance(work, ray.ObjectRef) else ray.put(work), items, outputs)
         bundles = read_datasource(
-            source, override_num_blocks=len(items)
+            source, override_num_blocks=len(items), **options
         ).iter_internal_ref_bundles()
     parcels: list[ray.ObjectRef] = []
     while bundle := _unless_stalled(in_background(partial(next, bundles, None))):

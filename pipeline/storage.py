@@ -15,7 +15,7 @@ import fsspec
 from fsspec.implementations.local import LocalFileSystem
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
-from pipeline.errors import RunError, UserError
+from pipeline.errors import RunError, UserError, without_password
 
 OUTAGE_SECONDS = 90
 CHUNK_BYTES = 16 << 20
@@ -85,7 +85,7 @@ class Location:
 
     @classmethod
     def of(cls, place: "str | os.PathLike[str] | Location") -> "Location":
-        text = str(place).removeprefix("file://")
+        text = without_password(str(place)).removeprefix("file://")
         if "://" in text:
             return cls(text.rstrip("/"))
         return cls(os.path.abspath(os.path.expanduser(text)))

@@ -54,6 +54,8 @@ def perform(
     except Exception:
         progress.console.print(f"{traceback.format_exc()}mdctr failed. Ray's output is in {log}")
         code = 1
+    if code in (1, INTERRUPTED) and "--fresh" in sys.argv:
+        progress.console.print("To go on and not start over, leave out --fresh.")
     sys.stdout.flush()
     sys.stderr.flush()
     if not os.fstat(descriptor).st_size:

@@ -89,7 +89,7 @@ def test_the_readmes_command_trains_from_s3_to_s3_and_leaks_no_credential(
 
 
 def test_a_mistake_fails_the_job_and_a_wrong_token_is_turned_away(submit):
-    done = submit("train.workers=9")
+    done = submit("name=greedy", "train.workers=9")
     assert done.returncode
     assert "needs 9 workers" in done.stdout
     assert "exit code 2" in done.stdout + done.stderr
@@ -105,6 +105,21 @@ def test_the_manifests_entrypoints_run_with_their_job_file(submit, bucket):
     assert (bucket / "models/nightly/registry/00000001.json").read_json()["action"] == "publish"
 
 
+def test_an_elastic_job_goes_on_with_the_node_that_is_left(nodes, bucket, tmp_path):
+    """Its two CPUs then go to two workers, and leave the readers none."""
+    job = faults.write_job(Bench(tmp_path, None), bucket)
+    arguments = ["run", job, "name=elastic", "domains=null", "train.workers=[1, 3]"]
+    command = faults.Command(nodes, arguments, tmp_path / "elastic.log")
+    root = bucket / "models/elastic"
+    assert command.wait_for(lambda: any(name.endswith("worker-2.json") for name in root.files()))
+    nodes.lose(nodes.titled("ray::RayTrainWorker")[0].ppid())
+    trained = command.result()["train"]
+    nodes.add()
+    assert command.has_said("The workers were restarted.")
+    assert trained["workers"] == 2
+    assert [epoch["rows"] for epoch in trained["epochs"]] == [trained["rows"]] * faults.EPOCHS
+
+
 def test_kills_in_every_stage_change_nothing_in_the_result(nodes, bucket, tmp_path):
     bench = Bench(tmp_path, None)
     job = faults.write_job(bench, bucket)
@@ -114,15 +129,3 @@ def test_kills_in_every_stage_change_nothing_in_the_result(nodes, bucket, tmp_pa
     assert result["each_row_once"]
     assert result["each_row_scored_once"]
     assert result["auc"] == pytest.approx(calm["test"]["auc"], abs=0.002)
-
-
-def test_an_elastic_job_goes_on_with_the_node_that_is_left(nodes, bucket, tmp_path):
-    job = faults.write_job(Bench(tmp_path, None), bucket)
-    arguments = ["run", job, "name=elastic", "domains=null", "train.workers=[1, 2]"]
-    command = faults.Command(nodes, arguments, tmp_path / "elastic.log")
-    root = bucket / "models/elastic"
-    assert command.wait_for(lambda: any(name.endswith("worker-1.json") for name in root.files()))
-    nodes.lose(nodes.titled("ray::RayTrainWorker")[0].ppid())
-    trained = command.result()["train"]
-    assert command.has_said("with 1 worker.")
-    assert [epoch["rows"] for epoch in trained["epochs"]] == [trained["rows"]] * faults.EPOCHS

@@ -69,6 +69,7 @@ def test_overrides_set_nested_keys_lists_and_nulls(load):
         (CLEAN, ["train.workers=0"], r"train.workers: should be 'auto', or should be greater"),
         (CLEAN, ["workers"], "KEY=VALUE"),
         (CLEAN, ["features.numeric=Click"], '"click" is also listed under features'),
+        (CLEAN, ["data.group=click"], "also listed under data.group"),
         (CLEAN, ["domains.metadata=click"], "also listed under domains.metadata"),
         (CLEAN, ["features.numeric=user"], '"user" is listed 2 times'),
         (CLEAN, ["domains.metadata=a", "domains.column=b"], "metadata or column, not both"),
@@ -85,10 +86,13 @@ def test_a_mistake_is_named(load, content, overrides, message):
         load(content, *overrides)
 
 
-def test_a_password_in_a_location_is_refused_and_not_repeated(load):
+@pytest.mark.parametrize("secret", ["hunter2", "hunter2/x+y"])
+def test_a_password_in_a_location_is_refused_and_not_repeated(load, secret):
     with pytest.raises(UserError, match="holds a password") as caught:
-        load(CLEAN, "output=s3://key:hunter2@bucket/models")
-    assert "hunter2" not in str(caught.value)
+        load(CLEAN, f"output=s3://key:{secret}@bucket/models")
+    with pytest.raises(UserError, match="holds a password") as in_argument:
+        load_job(f"s3://key:{secret}@bucket/job.yaml")
+    assert "hunter2" not in f"{caught.value}{in_argument.value}"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """The profile stage: one pass gives the encoder, row counts and bounded samples."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,17 +10,18 @@ import pyarrow as pa
 
 from pipeline.errors import UserError
 from pipeline.features.encoder import Encoder, fit_knots
-from pipeline.features.summary import Summary, Survey
+from pipeline.features.summary import Summary, Survey, count_labels
 from pipeline.features.vocabulary import fit_vocabulary, renew_vocabulary
 from pipeline.inputs import Roles
 from pipeline.job import Features
 from pipeline.logs.columns import Columns, number_of
-from pipeline.logs.splits import Slice, Splits, class_rates, expected_rows, visits
+from pipeline.logs.splits import Slice, Splits, class_rates, expected_rows, spread, visits
 from pipeline.passes import bundled, gather
 from pipeline.storage import Location
 from pipeline.tensorfile import TensorFile
 
 VALID_ROWS = 131_072  # watched during training; the reported metrics use every row
+GLANCED_PIECES = 32
 KNOT_ROWS = 100_000
 SAMPLE_CELLS = 20_000_000  # a wide log gets a shorter sample
 
@@ -71,10 +74,11 @@ def profile_logs(
         replace(reader, columns=reader.columns | roles.metadata),
         inputs,
         capacity=max(2 * settings.max_ids, 1 << 16),
-        train_rate=1.1 * size / expected_rows(splits["train"]),
+        sample_rows=size,
+        train_rates=_first_rates(splits["train"], roles.data.label, size),
         valid_rate=VALID_ROWS / expected_rows(splits["valid"]),
     )
-    summary = Summary(survey.capacity)
+    summary = Summary(survey.capacity, size, survey.train_rates)
     for part in gather(survey, bundled(visits(splits))):
         summary.merge(part)
     counts = {split: _count(summary, splits, split, roles) for split in splits}
@@ -98,6 +102,16 @@ def profile_logs(
     encoder = Encoder.build(inputs, vocabularies, knots)
     valid = pa.concat_tables(summary.valid).combine_chunks()
     return Profile(encoder, sample, valid, {"splits": counts, "features": features})
+
+
+def _first_rates(train: Sequence[Slice], label: str, size: int) -> np.ndarray:
+    """From the labels of a few pieces. A poor guess costs time or sample size, and adds no bias."""
+    rate = 1.25 * size / expected_rows(train)
+    if rate >= 1:
+        return np.ones(2)
+    pieces = [part.piece for part in spread(train, GLANCED_PIECES)]
+    counts = np.ones(2) + sum(gather(partial(count_labels, label=label), bundled(pieces)))
+    return np.minimum(1, rate * counts.sum() / counts)
 
 
 def _count(summary: Summary, splits: Splits, split: str, roles: Roles) -> dict[str, Any]:

@@ -9,8 +9,15 @@ import pyarrow as pa
 
 from pipeline.logs.columns import NULL_KEY, Columns, id_of, number_of
 from pipeline.logs.hashing import flat_keys
+from pipeline.logs.pieces import Piece
+from pipeline.logs.reading import read
 from pipeline.logs.splits import Reader, Visit, sampling_draws
 from pipeline.sums import KeyedSums
+
+
+def count_labels(pieces: Sequence[Piece], label: str) -> np.ndarray:
+    labels = [read(piece, Columns(label=label))["label"].to_numpy() for piece in pieces]
+    return np.bincount(np.concatenate(labels), minlength=2)
 
 
 @dataclass(frozen=True)
@@ -20,11 +27,12 @@ class Survey:
     reader: Reader
     inputs: Columns
     capacity: int  # ids counted for each feature
-    train_rate: float  # at which a sample of the wanted size would be drawn
+    sample_rows: int
+    train_rates: np.ndarray  # by label, at which either would fill the sample with some to spare
     valid_rate: float
 
     def __call__(self, visits: Sequence[Visit]) -> "Summary":
-        summary = Summary(self.capacity)
+        summary = Summary(self.capacity, self.sample_rows, self.train_rates)
         for visit in visits:
             for split, index, rows, ordinals in self.reader.visit(visit):
                 labels = rows["label"].to_numpy()
@@ -34,7 +42,7 @@ class Survey:
                 summary.weight[split] += rows["weight"].to_numpy().sum() if weighted else len(rows)
                 if split == "train" and len(rows):
                     summary.count_values(rows, self.inputs)
-                    summary.sample(rows, labels, sampling_draws(ordinals), self.train_rate)
+                    summary.sample(rows, labels, sampling_draws(ordinals))
                 elif split == "valid":
                     summary.valid.append(rows.filter(sampling_draws(ordinals) < self.valid_rate))
         for counts in summary.ids.values():
@@ -45,6 +53,8 @@ class Survey:
 @dataclass
 class Summary:
     capacity: int
+    sample_rows: int
+    rates: np.ndarray  # by label: `train` has every row whose draw is below it
     rows: dict[tuple[str, int], int] = field(default_factory=dict)  # by split and slice
     clicks: Counter[str] = field(default_factory=Counter)  # by split, as is `weight`
     weight: Counter[str] = field(default_factory=Counter)
@@ -53,7 +63,6 @@ class Summary:
     occurrences: Counter[str] = field(default_factory=Counter)
     nulls: Counter[str] = field(default_factory=Counter)
     train: list[pa.Table] = field(default_factory=list)  # with each row's `draw`
-    rates: np.ndarray = field(default_factory=lambda: np.ones(2))  # `train` is whole up to these
     valid: list[pa.Table] = field(default_factory=list)
 
     def count_values(self, rows: pa.Table, inputs: Columns) -> None:
@@ -70,13 +79,10 @@ class Summary:
         for name in inputs.numbers:
             self.nulls[name] += int(np.isnan(rows[number_of(name)].to_numpy()).sum())
 
-    def sample(self, rows: pa.Table, labels: np.ndarray, draws: np.ndarray, rate: float) -> None:
-        """Keeps enough of each class for it to fill the sample alone, however rare it is."""
-        shares = np.maximum(np.bincount(labels, minlength=2) / len(labels), 1e-12)
-        rates = rate / shares
-        self.rates = np.minimum(self.rates, rates)
-        kept = draws < rates[labels]
+    def sample(self, rows: pa.Table, labels: np.ndarray, draws: np.ndarray) -> None:
+        kept = draws < self.rates[labels]
         self.train.append(rows.filter(kept).append_column("draw", [draws[kept]]))
+        self._bound_sample()
 
     def merge(self, other: "Summary") -> None:
         self.rows |= other.rows
@@ -87,6 +93,16 @@ class Summary:
         self.train += other.train
         self.valid += other.valid
         self.rates = np.minimum(self.rates, other.rates)
+        self._bound_sample()
+
+    def _bound_sample(self) -> None:
+        """Only a log whose clicks lie in a few places outgrows the rates that it began with."""
+        if sum(map(len, self.train)) > 4 * self.sample_rows:
+            drawn = pa.concat_tables(self.train)
+            labels, draws = drawn["label"].to_numpy(), drawn["draw"].to_numpy()
+            counts = np.bincount(labels[draws < self.rates[labels]], minlength=2)
+            self.rates = self.rates * np.minimum(1, 1.5 * self.sample_rows / np.maximum(counts, 1))
+            self.train = [drawn.filter(draws < self.rates[labels])]
 
     def _counts(self, name: str) -> KeyedSums:
         return self.ids.setdefault(name, KeyedSums(self.capacity))

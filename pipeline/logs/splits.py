@@ -75,6 +75,11 @@ def slices(log: Log, keep: Range) -> list[Slice]:
     return [Slice(piece, keep) for piece in log.pieces]
 
 
+def spread(parts: Sequence[Slice], most: int) -> Sequence[Slice]:
+    """Some of the slices, from all along the log."""
+    return parts[:: -(-len(parts) // most)]
+
+
 def visits(splits: Splits) -> list[Visit]:
     """Slices by piece, so that a pass reads each piece once."""
     by_piece: dict[int, Visit] = {}

@@ -14,7 +14,7 @@ from pipeline.logs.splits import Splits
 from pipeline.modelfiles import ModelFiles
 from pipeline.retraining import gate
 from pipeline.retraining.plan import match_domains
-from pipeline.retraining.sampling import scored_samples
+from pipeline.retraining.sampling import can_score, scored_samples
 from pipeline.runfolder import RunFolder
 from pipeline.scoring.handle import Scorer
 from pipeline.stages import Profiled
@@ -84,6 +84,9 @@ class Candidate:
     def _judge(self, logs: Profiled, model: ModelFiles) -> dict[str, Any]:
         if self.live is None:
             return gate.verdict(0, [], [])
+        if not can_score(self.live, self.inputs.logs["train"]):
+            reason = "A column's type has changed, so the live model cannot be compared with."
+            return gate.verdict(0, [], [reason])
         held_out = {"holdout": [part for part, _ in logs.slices("holdout")]}
         models = {"new": model, "live": self.live}
         rows = scored_samples(

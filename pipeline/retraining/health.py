@@ -35,12 +35,13 @@ class Vitals:
     null_rates: dict[str, float]
     id_shares: dict[str, list[float]]  # of hash buckets
     quantiles: dict[str, list[float]]
-    auc: float | None = None  # the live model's, if the day was new to it
+    auc: float | None = None  # the live model's
     auc_error: float = 0.0
+    was_unseen: bool = False  # otherwise that AUC flatters, and sets no standard for later days
 
 
-def measure(sample: pa.Table, rows: int, inputs: Columns) -> Vitals:
-    """`sample` is canonical, with `logit:live` if the day is new to a live model."""
+def measure(sample: pa.Table, rows: int, inputs: Columns, was_unseen: bool = True) -> Vitals:
+    """`sample` is canonical, with `logit:live` if there is a live model."""
     labels = sample["label"].to_numpy()
     nulls, shares, quantiles = {}, {}, {}
     for name in inputs.ids + inputs.bags:
@@ -64,16 +65,22 @@ def measure(sample: pa.Table, rows: int, inputs: Columns) -> Vitals:
         logits = sample["logit:live"].to_numpy()
         auc, influence = auc_with_influence(logits, labels, np.ones(len(labels)))
         error = float(np.linalg.norm(influence))
-    return Vitals(rows, len(sample), float(labels.mean()), nulls, shares, quantiles, auc, error)
+    rate = float(labels.mean())
+    return Vitals(rows, len(sample), rate, nulls, shares, quantiles, auc, error, was_unseen)
 
 
-def faults(day: Vitals, usual: Sequence[Vitals], live_auc: float | None = None) -> list[str]:
+def faults(
+    day: Vitals, usual: Sequence[Vitals], live_auc: float | None = None, volume: bool = True
+) -> list[str]:
     """`live_auc` stands in for the usual score until an earlier day has one."""
-    found = [*_volume_faults(day, usual), *_feature_faults(day, usual)] if usual else []
-    scores = [one.auc for one in usual if one.auc is not None] or [live_auc or 0.5]
+    found = [*_volume_faults(day, usual)] if usual and volume else []
+    found += _feature_faults(day, usual)
+    scores = [one.auc for one in usual if one.auc is not None and one.was_unseen] or [
+        live_auc or 0.5
+    ]
     if day.auc is not None:
-        floor = 0.5 + SKILL_KEPT * (median(scores) - 0.5)
-        if day.auc < min(floor, median(scores) - ERRORS * day.auc_error):
+        floor = 0.5 + SKILL_KEPT * (min(scores) - 0.5)
+        if day.auc < min(floor, min(scores) - ERRORS * day.auc_error):
             found.append(f"the live model's AUC is {day.auc:.3f}, and usually {median(scores):.3f}")
     return found
 

@@ -69,10 +69,13 @@ class Night:
         seconds: dict[str, float],
     ) -> RunFolder | None:
         job, roles, live, today = self.job, self.inputs.roles, self.live, days[-1]
+        wanted = signature(job, roles)
+        colds = (e.date or "" for e in self.registry.entries() if e.details.get("start") == "cold")
         if live is None or cold:
             why = "it was asked for" if cold else "there is no live model yet"
         else:
-            why = plan.why_cold(live.lineage, signature(job, roles), self.days, job.retrain) or ""
+            tried = max((date for date in colds if date < today.date), default="")
+            why = plan.why_cold(live.lineage, wanted, self.days, job.retrain, tried) or ""
         notes = [*notes, f"This is a cold start: {why}."] if why else notes
         for note in notes:
             progress.note(note)
@@ -86,7 +89,7 @@ class Night:
         last = scan(today.files)
         held = {"valid": job.data.valid_share, "holdout": job.data.test_share}
         ranges = stages.cut(run, last, {"train": 1 - sum(held.values()), **held}, roles)
-        clear = plan.beyond_seen(ranges, today, live.lineage) if live else ranges
+        clear = plan.beyond_seen(ranges, today, live.lineage, wanted) if live else ranges
         if clear is None:
             return None
         train = plan.unseen_rows(days, clear["train"], live.lineage if live and not why else None)

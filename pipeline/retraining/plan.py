@@ -27,9 +27,16 @@ _SIGNATURE_PARTS = {
 
 
 def why_cold(
-    lineage: dict[str, Any], signature: dict[str, Any], days: Sequence[Day], settings: Retrain
+    lineage: dict[str, Any],
+    signature: dict[str, Any],
+    days: Sequence[Day],
+    settings: Retrain,
+    tried_cold: str = "",
 ) -> str | None:
-    """The reason, if there is one, that the live model of this lineage cannot be trained on."""
+    """The reason, if there is one, that the live model of this lineage cannot be trained on.
+
+    The schedule counts from the last night that `tried_cold`, even if the gate rejected its model.
+    """
     for part, subject in _SIGNATURE_PARTS.items():
         if lineage["signature"][part] != signature[part]:
             return f"{subject} changed since the live model was trained"
@@ -41,8 +48,9 @@ def why_cold(
     if lineage["date"] is None:
         return "the live model was not trained on date= folders"
     every, tonight = settings.cold_every_days, date.fromisoformat(days[-1].date)
-    if every and lineage["cold_date"] <= str(earlier(tonight, every, settings)):
-        return f"the last cold start was on {lineage['cold_date']}"
+    last_cold = max(tried_cold, lineage["cold_date"])
+    if every and last_cold <= str(earlier(tonight, every, settings)):
+        return f"the last cold start was on {last_cold}"
     return None
 
 
@@ -65,13 +73,15 @@ def unseen_rows(
 
 
 def beyond_seen(
-    ranges: dict[str, Range], day: Day, lineage: dict[str, Any]
+    ranges: dict[str, Range], day: Day, lineage: dict[str, Any], signature: dict[str, Any]
 ) -> dict[str, Range] | None:
     """The day's ranges, with the held-out ones clear of the rows that the live model trained on.
 
     None if it has trained on all that would be held out.
     """
-    by = ranges["train"].by
+    by: str | None = ranges["train"].by
+    if by == "hash" and lineage["signature"]["features"] != signature["features"]:
+        by = None  # other inputs give other hashes, so any of the day's rows may have been seen
     records = [seen for url, seen in lineage["seen"].items() if date_of(url) == day.date]
     bounds = [math.inf if r["below"] is None or r["by"] != by else r["below"] for r in records]
     reached = max(bounds, default=-math.inf)

@@ -1,15 +1,17 @@
 """One night: list the window, screen its days, make a model, and record the verdict."""
 
+from contextlib import suppress
 from datetime import date
 from typing import Any
 
 from pipeline import progress
-from pipeline.inputs import inputs_of
+from pipeline.errors import UserError
+from pipeline.inputs import Inputs, inputs_of
 from pipeline.job import Job
 from pipeline.logs.scan import scan
 from pipeline.modelfiles import ModelFiles
 from pipeline.preflight import preflight
-from pipeline.registry import Entry, Registry
+from pipeline.registry import Entry, Registry, succession
 from pipeline.retraining.retention import retire_old_runs
 from pipeline.retraining.window import Day, default_date, list_window
 from pipeline.runfolder import RunFolder, model_root, run_id
@@ -20,9 +22,7 @@ def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False
     """The night's `outcome` (publish, reject, quarantine or skip), and any model's metrics."""
     registry = Registry(model_root(job))
     with progress.stage("scan") as stage:
-        days = list_window(job, day or default_date(job.retrain))
-        files = [file for one in days for file in one.files]
-        inputs = inputs_of(job, {"train": scan(files)})
+        days, inputs = _readable(job, list_window(job, day or default_date(job.retrain)))
         preflight(job)
         require_writable(registry.root)
         stage.outcome = f"{inputs.summary}, from {days[0].date} to {days[-1].date}"
@@ -34,10 +34,9 @@ def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False
             return _result(registry, done)
         live = history[-1].live if history else None
         model = ModelFiles.open(registry.run_folder(live)) if live else None
-        if model and (model.lineage["date"] or "") > days[-1].date:
-            return _skipped(
-                days, f"the live model has trained on {model.lineage['date']}, a later day"
-            )
+        reached = succession(history)[-1].date if live else None
+        if reached and reached > days[-1].date:
+            return _skipped(days, f"the live model is of {reached}, a later day")
 
         from pipeline.retraining.night import Night  # Ray loads only when there is work
 
@@ -48,6 +47,25 @@ def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False
             retire_old_runs(registry, job.retrain.keep)
             return _result(registry, written)
         progress.note("The registry changed during this run, so the night is decided again.")
+
+
+def _readable(job: Job, days: list[Day]) -> tuple[list[Day], Inputs]:
+    """A malformed day is an error on its own night, and is left out of the following ones."""
+
+    def opened(*some: Day) -> Inputs:
+        return inputs_of(job, {"train": scan([file for day in some for file in day.files])})
+
+    with suppress(UserError):
+        return days, opened(*days)
+    opened(days[-1])
+    kept = []
+    for day in days[:-1]:
+        try:
+            opened(day, days[-1])
+            kept.append(day)
+        except UserError as error:
+            progress.note(f"Day {day.date} is left out. {error}")
+    return [*kept, days[-1]], opened(*kept, days[-1])
 
 
 def _append_unless_overtaken(registry: Registry, entry: Entry, live: str | None) -> Entry | None:

@@ -15,9 +15,10 @@ from pipeline.logs.hashing import mix
 from pipeline.logs.splits import Reader, Slice, Visit, visits
 from pipeline.passes import bundled, gather, scatter, unpack
 from pipeline.scoring.handle import Scorer
-from pipeline.scoring.metrics import Tally, group_areas
+from pipeline.scoring.metrics import BINS, LOGIT_LIMIT, Tally, group_areas, logit_bins
 
 BUCKET_ROWS = 1 << 20  # GAUC needs each group's rows together, so rows meet in buckets by group
+LARGE_GROUP_ROWS = 5_000
 _SCORED = np.dtype(
     [("group", "i8"), ("logit", "f4"), ("weight", "f8"), ("label", "i1"), ("domain", "u1")]
 )
@@ -71,24 +72,38 @@ class _Score:
     def __call__(self, task: Sequence[Visit]) -> list[dict[str, Any]]:
         """Tallies by split, then for each bucket its scored rows by split."""
         tallies: dict[str, Tally] = defaultdict(Tally)
-        buckets: list[dict[str, Any]] = [defaultdict(list) for _ in range(self.buckets)]
+        scored = defaultdict(list)
         for visit in task:
             for split, _, rows, _ in self.reader.visit(visit):
                 logits, domains = self.scorer(rows)
                 labels, weights = self.scorer.outcomes(rows)
                 tallies[split].merge(Tally.of(logits, labels, weights, domains))
-                if not self.group:
-                    continue
-                groups = rows[id_of(self.group)].to_numpy()
-                scored = np.rec.fromarrays([groups, logits, weights, labels, domains], _SCORED)
-                scored = scored[groups != NULL_KEY]
-                homes = (mix(scored["group"].copy()) % np.uint64(self.buckets)).astype(np.int64)
-                ends = np.cumsum(np.bincount(homes, minlength=self.buckets))[:-1]
-                for bucket, part in zip(
-                    buckets, np.split(scored[np.argsort(homes)], ends), strict=True
-                ):
-                    bucket[split].append(part)
+                if self.group:
+                    groups = rows[id_of(self.group)].to_numpy()
+                    part = np.rec.fromarrays([groups, logits, weights, labels, domains], _SCORED)
+                    scored[split].append(part[groups != NULL_KEY])
+        dealt = {split: self._deal(np.concatenate(parts)) for split, parts in scored.items()}
+        buckets = ({split: dealt[split][index] for split in dealt} for index in range(self.buckets))
         return [tallies, *buckets]
+
+    def _deal(self, scored: np.ndarray) -> list[np.ndarray]:
+        scored = compacted(scored)
+        homes = (mix(scored["group"].copy()) % np.uint64(self.buckets)).astype(np.int64)
+        ends = np.cumsum(np.bincount(homes, minlength=self.buckets))[:-1]
+        return np.split(scored[np.argsort(homes)], ends)
+
+
+def compacted(scored: np.ndarray) -> np.ndarray:
+    """A group with a share of all rows, such as "anonymous", is reduced to bins of the logit."""
+    _, group, sizes = np.unique(scored["group"], return_inverse=True, return_counts=True)
+    is_large = sizes[group] > LARGE_GROUP_ROWS
+    large, bins = scored[is_large], logit_bins(scored["logit"][is_large])
+    keys = ((group[is_large] * MAX_DOMAINS + large["domain"]) * BINS + bins) * 2 + large["label"]
+    _, first, alike = np.unique(keys, return_index=True, return_inverse=True)
+    merged = large[first]
+    merged["weight"] = np.bincount(alike, large["weight"])
+    merged["logit"] = (bins[first] + 0.5) * (2 * LOGIT_LIMIT / BINS) - LOGIT_LIMIT
+    return np.concatenate([scored[~is_large], merged])
 
 
 def _sum_groups(parcels: Sequence[ray.ObjectRef]) -> dict[str, np.ndarray]:
@@ -96,7 +111,7 @@ def _sum_groups(parcels: Sequence[ray.ObjectRef]) -> dict[str, np.ndarray]:
     parts: dict[str, list[np.ndarray]] = defaultdict(list)
     for parcel in parcels:
         for split, scored in unpack(parcel).items():
-            parts[split] += scored
+            parts[split].append(scored)
     sums = {}
     for split, arrays in parts.items():
         rows = np.concatenate(arrays)

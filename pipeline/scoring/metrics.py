@@ -25,17 +25,24 @@ def log_losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.logaddexp(0, np.where(labels, -logits, logits).astype(np.float64))
 
 
+def logit_bins(logits: np.ndarray) -> np.ndarray:
+    place = (np.nan_to_num(logits) + LOGIT_LIMIT) * (BINS / (2 * LOGIT_LIMIT))
+    return np.clip(place, 0, BINS - 1).astype(np.int64)
+
+
 def area_under_curve(misses: np.ndarray, clicks: np.ndarray) -> float | None:
     """From the weight of each class at each score, lowest first. None when a class is absent."""
-    pairs = misses.sum() * clicks.sum()
-    return float(clicks @ (np.cumsum(misses) - misses / 2) / pairs) if pairs else None
+    if not (misses.any() and clicks.any()):
+        return None
+    return float(clicks / clicks.sum() @ (np.cumsum(misses) - misses / 2) / misses.sum())
 
 
 def group_areas(
     groups: np.ndarray, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each group with both classes: one of its rows, its AUC, and its weight."""
-    order = np.lexsort((logits, groups))
+    scale = weights.max(initial=0) or 1  # products of huge or tiny weights would overflow
+    order, weights = np.lexsort((logits, groups)), weights / scale
     groups, logits, labels, weights = groups[order], logits[order], labels[order], weights[order]
     opens_group = np.append(True, groups[1:] != groups[:-1])[: len(groups)]
     opens_tie = opens_group | np.append(True, logits[1:] != logits[:-1])[: len(groups)]
@@ -45,7 +52,7 @@ def group_areas(
     below = np.cumsum(misses) - misses / 2 - (np.cumsum(all_misses) - all_misses)[group]
     mixed = (all_clicks > 0) & (all_misses > 0)
     areas = np.bincount(group, clicks * below)[mixed] / (all_clicks * all_misses)[mixed]
-    return order[opens_group][mixed], areas, (all_clicks + all_misses)[mixed]
+    return order[opens_group][mixed], areas, scale * (all_clicks + all_misses)[mixed]
 
 
 @dataclass
@@ -56,8 +63,7 @@ class Tally:
     def of(
         cls, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, domains: Any = 0
     ) -> Self:
-        place = (np.nan_to_num(logits) + LOGIT_LIMIT) * (BINS / (2 * LOGIT_LIMIT))
-        keys = np.int64(BINS) * domains + np.clip(place, 0, BINS - 1).astype(np.int64)
+        keys = np.int64(BINS) * domains + logit_bins(logits)
         terms = (1 - labels, labels, sigmoid(logits.astype(float)), log_losses(logits, labels))
         weighted = [weights.astype(float) * term for term in terms]
         tally = cls()

@@ -85,6 +85,8 @@ def _pairs(
     if not set(chosen) - {"none"}:
         raise UserError("There is nothing to compare. Give domains.metadata or --column.")
     aware = [tower for tower in towers if tower != "mlp"]
+    if not aware:
+        raise UserError("--tower: the MLP ignores domains and always runs. Give star or adasparse.")
     pairs = [(partition, tower) for partition in ("none", *chosen) for tower in aware]
     return list(dict.fromkeys([("none", "mlp"), *pairs]))
 

@@ -40,6 +40,8 @@ def holm(p_values: list[float | None]) -> list[float | None]:
 def verdict(cells: list[dict[str, Any]]) -> str:
     """Validation picks the best with domains and the best without; test rows then judge the two."""
     split = [c for c in cells if max(c["domains"]) > 1 and c["partition"] != "random"]
+    if {cell["partition"] for cell in cells} <= {"none", "random"}:
+        return "No verdict: random domains are only a control."
     if not split:
         return "Domains do not help on this data: no partition had more than one."
     best, plain = (

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import ray
+from ray.data import TaskPoolStrategy
 
 from pipeline.domains.partition import Partition
 from pipeline.features.encoded import Encoded
@@ -56,7 +57,8 @@ class Supply:
 
 
 class Feed:
-    def __init__(self) -> None:
+    def __init__(self, worker_cpus: int) -> None:
+        self._worker_cpus = worker_cpus
         self._changed = threading.Condition()
         self._ticket, self._is_closed = 0, False
         self._news: dict[str, Any] = {}
@@ -113,7 +115,10 @@ class Feed:
             (self._slices[number], self._first_rows[number], window, member, batch_size, workers)
             for member, number in enumerate(window.members)
         ]
-        return list(scatter(self._preparer, tasks, workers))
+        # After a node is lost the workers may hold every CPU, and readers would wait for ever.
+        is_full = ray.cluster_resources().get("CPU", 0) - workers * self._worker_cpus < 1
+        options = {"num_cpus": 0, "compute": TaskPoolStrategy(workers)} if is_full else {}
+        return list(scatter(self._preparer, tasks, workers, **options))
 
 
 class Stream:

@@ -65,7 +65,7 @@ class Workers:
             actor = ray.remote(Feed).options(
                 num_cpus=0, max_concurrency=4096, scheduling_strategy=here
             )
-            self._feed = feed = actor.remote()
+            self._feed = feed = actor.remote(self.crew.cpus)
             self._fitting = in_background(lambda: _fit(feed, self.crew, self._retries))
         return self._fitting
 
@@ -113,6 +113,7 @@ def _fit(feed: Any, crew: Crew, retries: int) -> None:
     scaling = ScalingConfig(
         num_workers=crew.most if crew.least == crew.most else (crew.least, crew.most),
         use_gpu=crew.use_gpu,
+        placement_strategy="PACK" if crew.use_gpu else "SPREAD",  # as CPU workers fill memory
         # A token of memory, because Ray refuses to place a worker that reserves nothing.
         resources_per_worker={"CPU": crew.cpus, "memory": 1 << 20, "GPU": int(crew.use_gpu)},
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -149,6 +150,9 @@ def distribute(
 ) -> DistributedModelParallel:
     plans = [plan_shards(module, topology, batch_size)]  # on every worker, so that all fail alike
     dist.broadcast_object_list(plans)
+    devices: list[str | None] = [None] * topology.world_size
+    dist.all_gather_object(devices, str(on))
+    _place_on(plans[0], devices)
     module.replica.to(on)
     return DistributedModelParallel(
         module,
@@ -157,6 +161,14 @@ def distribute(
         sharders=[sharder(learning_rate)],
         init_data_parallel=topology.world_size > 1,
     )
+
+
+def _place_on(plan: ShardingPlan, devices: Sequence[str | None]) -> None:
+    """The planner takes every node to hold as many workers, which Ray does not promise."""
+    tables: Any = plan.get_plan_for_module("sharded") or {}
+    for table in tables.values():
+        for rank, shard in zip(table.ranks, table.sharding_spec.shards, strict=True):
+            shard.placement = type(shard.placement)(f"rank:{rank}/{devices[rank]}")
 
 
 class SumOverWorkers(torch.autograd.Function):

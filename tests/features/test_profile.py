@@ -82,3 +82,13 @@ def test_the_sample_favours_clicks_and_says_what_each_row_stands_for(profile):
 def test_what_only_a_pass_can_reveal_is_refused(profile, rows, overrides, message):
     with pytest.raises(UserError, match=message):
         profile(rows, *overrides)
+
+
+def test_a_file_of_nothing_but_clicks_does_not_thin_the_samples_clicks(job, tmp_path):
+    log = synthetic.generate(synthetic.DESIGNS["rare_clicks"], 262_144)
+    pq.write_table(log, tmp_path / "a", row_group_size=131_072)
+    pq.write_table(log.filter(log["click"].cast(pa.bool_()))[:20], tmp_path / "b")
+    one = job(f"data.train={tmp_path}/?", "data.time=null", "domains.sample_rows=2000")
+    inputs, run = open_inputs(one), RunFolder(Location.of(tmp_path / "run"))
+    sample = stages.profile(run, one, inputs.roles, stages.split(run, inputs)).profile.sample
+    assert sample["label"].to_numpy().sum() == pytest.approx(1_000, rel=0.15)

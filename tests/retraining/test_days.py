@@ -73,6 +73,22 @@ def test_a_lasting_shift_becomes_normal_but_inverted_labels_never_do(before, cha
     assert [not record.faults for record in history[4:]] == accepted
 
 
+def test_quiet_weekends_are_accepted_from_the_second_on():
+    history = []
+    for day in range(21):
+        measured = vitals(day, rows=3_000 if day % 7 > 4 else 10_000)
+        history.append(Record(str(day), "", measured, day_faults(measured, history, [], None)))
+    assert [int(record.date) for record in history if record.faults] == [5, 6]
+
+
+def test_a_lower_auc_that_has_become_normal_stays_so(before):
+    history = list(before)
+    for day in range(4, 11):
+        measured = replace(vitals(day), auc=0.6, auc_error=0.005)
+        history.append(Record(str(day), "", measured, day_faults(measured, history, [], None)))
+    assert [int(record.date) for record in history if record.faults] == [4, 5]
+
+
 def test_a_broken_first_day_is_judged_by_the_following_ones(before):
     assert day_faults(vitals(0, site=None), [], [record.vitals for record in before], None)
 

@@ -136,3 +136,20 @@ def test_a_run_that_was_overtaken_decides_again_against_the_new_live_model(night
     live, before = nights.live, len(registry.entries())
     assert nights.run(8)["reasons"] == [nights.first["run"]]
     assert (seen, len(registry.entries())) == ([live, nights.first["run"]], before + 2)
+
+
+def test_a_changed_feature_a_malformed_day_and_one_of_shuffled_labels(nights, capsys):
+    """The live model is the first night's again, and reads `ad_category` as an id."""
+    (nights.logs / f"date={nights.date(7)}" / "part-9.parquet").write_bytes(b"PAR1 cut short")
+    shuffled = synthetic.generate(DESIGN, ROWS, 8)
+    shuffled = shuffled.drop_columns("click").append_column("click", shuffled["click"][::-1])
+    synthetic.write_day(Location.of(nights.logs), shuffled, nights.date(8))
+    changed = (
+        "features.categorical=[user_id, ad_id, tags, user_segment]",
+        "features.text=ad_category",
+    )
+    night = nights.run(9, *changed)
+    assert f"Day {nights.date(7)} is left out" in capsys.readouterr().err
+    assert f"Day {nights.date(8)} is quarantined: the live model's" in night["night"]["notes"][0]
+    assert (night["night"]["start"], night["train"]["rows"]) == ("cold", 24_000)
+    assert night["gate"]["rows"] == 3_000

@@ -56,3 +56,23 @@ def test_figures_that_one_class_cannot_give_are_none():
 
 def test_no_rows_have_no_groups():
     assert all(len(found) == 0 for found in group_areas(*[np.zeros(0, int)] * 4))
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e160])
+def test_the_scale_of_the_weights_changes_nothing(rows, scale):
+    logits, labels, weights, groups = rows
+    plain, scaled = (Tally.of(logits, labels, weights * by).overall() for by in (1, scale))
+    assert scaled == pytest.approx(plain)
+    plain, scaled = (group_areas(groups, logits, labels, weights * by)[1] for by in (1, scale))
+    assert scaled == pytest.approx(plain)
+
+
+def test_a_huge_group_is_sent_as_bins_with_the_same_auc(rows):
+    from pipeline.scoring.evaluate import _SCORED, compacted
+
+    logits, labels, weights, _ = (np.tile(array, 10) for array in rows)
+    scored = np.rec.fromarrays([0 * labels, logits, weights, labels, 0 * labels], _SCORED)
+    small = compacted(scored)
+    assert len(small) < len(scored) / 10
+    (area,) = group_areas(*(small[name] for name in ("group", "logit", "label", "weight")))[1]
+    assert area == pytest.approx(roc_auc_score(labels, logits, sample_weight=weights), abs=1e-5)

@@ -1,10 +1,11 @@
+import os
 from collections import Counter
 
 import pytest
 from torchrec.distributed.planner import Topology
 
 from pipeline import UserError, job
-from pipeline.cluster import Node, fit_crew
+from pipeline.cluster import Node, fit_crew, local_crew
 from pipeline.errors import RunError
 from pipeline.network import Network
 from pipeline.training import fbgemm
@@ -70,6 +71,11 @@ def test_workers_fit_the_cluster_and_leave_cpus_for_reading(train, nodes, expect
 def test_more_than_the_cluster_has_is_refused(train, message):
     with pytest.raises(UserError, match=message):
         fit_crew(job.Train(**train), [Node(4, 0, 8 * GB)])
+
+
+def test_memory_and_a_local_range_count_the_workers_that_will_start():
+    fit_crew(job.Train(), [Node(8, 0, 16 * GB)] * 8).require_memory(3 * GB)
+    assert local_crew(job.Train(workers=(1, 9_999), device="cpu")).most <= 2 * os.cpu_count()
 
 
 def test_more_memory_than_the_cluster_has_is_refused():
