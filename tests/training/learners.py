@@ -45,6 +45,8 @@ def raw_rows():
     return pa.table(columns | {"price": random.random(ROWS), "click": random.random(ROWS) < 0.3})
 
 
+PARTITION = Partition.random(3, Columns(ids=("site",)), 0)
+TRAINED_DOMAIN = int(PARTITION.assign(canonical(raw_rows(), INPUTS))[0])
 TRAINED_SLOT = 2 + int(raw_rows()["user"].to_numpy()[0])
 
 
@@ -56,7 +58,7 @@ class Case:
         )
         known = [fit_vocabulary(np.arange(n), n - np.arange(n), n, 1, 1_000) for n in IDS.values()]
         self.encoder = Encoder.build(INPUTS, known, [fit_knots(np.linspace(0, 1, 99))])
-        self.partition = Partition.random(3, Columns(ids=("site",)), 0)
+        self.partition = PARTITION
         rows = canonical(raw_rows(), INPUTS | Columns(label="click"))
         self.rows = self.encoder.encode(rows).adding(
             domain=self.partition.assign(rows),
@@ -113,7 +115,7 @@ def work(folder, workers):
     if workers == 1:
         for name, start in {
             "warm": ({}, []),
-            "reset": ({"table_1": [TRAINED_SLOT], "table_0": [3]}, [1]),
+            "reset": ({"table_1": [TRAINED_SLOT], "table_0": [3]}, [TRAINED_DOMAIN]),
         }.items():
             case = Case("star", grow=2)
             warm_start(case.learner, WarmStart(folder / "star-2" / "model", *start))

@@ -77,8 +77,8 @@ def test_a_warm_start_resets_reassigned_slots_and_new_domains_and_nothing_else(r
         ("weights.table_1", 4): [learners.TRAINED_SLOT],
         ("accumulator.table_1", 0): [learners.TRAINED_SLOT],
         ("exp_avg_sq.table_0", 0): [3],
-        ("weights.tower.layers.0.domain_weight", 0): [1],
-        ("exp_avg.tower.norm.domain_gamma", 0): [1],
+        ("weights.tower.layers.0.domain_weight", 0): [learners.TRAINED_DOMAIN],
+        ("exp_avg.tower.norm.domain_gamma", 0): [learners.TRAINED_DOMAIN],
         ("weights.tower.layers.0.weight", 0): [],
         ("weights.table_3", 0): [],
     }
