@@ -1,6 +1,7 @@
 """Against peers: whole commands from parquet to test AUC, accuracy, and the metric's solver."""
 
 import time
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,11 @@ def race(bench: Bench) -> dict[str, Any]:
         figures["movielens"] = {"mdctr": _ours(job)}
         for peer, model in [*NEURAL, TREES[1]]:
             figures["movielens"][f"{peer} {model}"] = _theirs(peer, model, job)
+        # The fewest epochs that match the best peer on validation rows.
+        ours, *theirs = figures["movielens"].values()
+        bar = max(peer["valid_auc"] for peer in theirs)
+        if epochs := next((n for n, auc in ours["curve"].items() if auc >= bar), None):
+            figures["movielens"][f"mdctr, {epochs} epochs"] = _ours(job, f"train.epochs={epochs}")
     return figures
 
 
@@ -88,6 +94,7 @@ def _ours(job: str, *overrides: str) -> dict[str, Any]:
         "test_logloss": metrics["test"]["logloss"],
         "domains": metrics["domains"]["count"],
         "stages": metrics["seconds"],
+        "curve": {ceil(one["epoch"]): one["valid_auc"] for one in metrics["train"]["history"]},
     }
 
 

@@ -12,6 +12,11 @@ from pipeline.errors import UserError, did_you_mean
 from pipeline.job import Job
 from pipeline.storage import Location
 
+_PLAINER = {
+    "missing": "this is required",
+    "string_pattern_mismatch": "use only letters, digits, _, . and -, as it names a folder",
+}
+
 
 class _Loader(yaml.SafeLoader):
     """Leaves scalars as text for the job's own types to read: `no` and `007` can name columns."""
@@ -61,6 +66,8 @@ def _parse(text: bytes | str, source: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cure = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        if isinstance(text, bytes) and "\N{NO-BREAK SPACE}".encode() in text:
+            cure += " The file holds no-break spaces, as pasted text may; make them plain ones."
         raise UserError(f"{source}{line}: {error.problem}.{cure}") from None
     except yaml.YAMLError:
         raise UserError(f"{source}: this is not UTF-8 text; save it as UTF-8.") from None
@@ -101,6 +108,4 @@ def _locate(detail: ErrorDetails) -> tuple[str, str]:
             return ".".join(path), f"unknown key.{hint}"
         section = section.model_fields[part].annotation
     problem = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    if detail["type"] == "missing":
-        problem = "this is required"
-    return ".".join(path), problem
+    return ".".join(path), _PLAINER.get(detail["type"], problem)
