@@ -112,7 +112,14 @@ def write_job(bench: Bench, bucket: Location) -> str:
     return bench.job("faults", settings)
 
 
-def disturbed(bench: Bench, nodes: Nodes, job: str, bucket: Location, seed: int) -> dict[str, Any]:
+def disturbed(
+    bench: Bench,
+    nodes: Nodes,
+    job: str,
+    bucket: Location,
+    seed: int,
+    victims: dict[str, tuple[str, ...]] = VICTIMS,
+) -> dict[str, Any]:
     chance, root = random.Random(seed), bucket / "models" / f"trial-{seed}"
     command = Command(nodes, ["run", job, f"name={root.name}"], bench.work / f"faults-{seed}.log")
     kills = []
@@ -140,7 +147,7 @@ def disturbed(bench: Bench, nodes: Nodes, job: str, bucket: Location, seed: int)
         "evaluate": (lambda: command.has_said("✓ export"), 0.2),
     }
     for moment, (has_come, delay) in moments.items():
-        victim, pause = chance.choice(VICTIMS[moment]), chance.uniform(0, delay)
+        victim, pause = chance.choice(victims[moment]), chance.uniform(0, delay)
         if command.wait_for(has_come):
             time.sleep(pause)
             kills += [f"{victim} in {moment}"] * command.strike(victim, chance)

@@ -53,77 +53,78 @@ def fit(
     workers: Workers,
     warm: WarmStart | None = None,
 ) -> Fitted:
-    parent = ModelFiles.open(warm.model) if warm else None
-    preparer, assignment = _assign(run, job, logs, partition, warm, parent)
-    recipe = assignment.recipe
-    crew = workers.crew
-    crew.require_memory(bytes_per_worker(assignment.blueprint.tables, crew.now))
-
-    def train() -> dict[str, Any]:
-        watch = Watch(recipe, run / "tensorboard" / "events.out.tfevents.0.mdctr")
-        state = workers.train(assignment, Supply(preparer, logs.slices("train")), watch)
-        speed = sum(epoch["rows"] for epoch in state["epochs"]) / state["seconds"]
-        return state | {"recipe": asdict(recipe), "rows": recipe.rows, "rows_per_second": speed}
-
-    def train_and_export() -> dict[str, Any]:
-        training = run.once("train", train, _training_outcome)
-        run.once("export", lambda: write_model(training["best"], training["settled"]), str)
-        return training
-
-    def write_model(name: str, settled: dict[str, Any]) -> str:
-        if not (run / "model" / MANIFEST).is_file():
-            best = checkpoint.open_checkpoint(assignment.checkpoints / name)
-            if best is None or not best.is_intact():
-                raise _BestIsDamaged(f"Checkpoint {name} is damaged.")
-            export(
-                best.saved(),
-                preparer.encoder,
-                partition,
-                assignment.blueprint.network.model_copy(update=settled),
-                run / "model",
-                job.data.negative_sampling_rate,
-                next_lineage(
-                    parent, job, logs.roles, [part for part, _ in logs.slices("train")], recipe
-                ),
-            )
-        size = sum(table.bytes for table in assignment.blueprint.tables)
-        return f"{size / 1e6:,.1f} MB of embeddings"
-
+    fitting = _Fitting(run, job, logs, partition, workers, warm)
     try:
-        training = train_and_export()
+        return fitting.train_and_export()
     except _BestIsDamaged as damage:
         progress.note(f"{damage} Training goes back to an earlier one.")
         run.forget("train")
-        training = train_and_export()
-    checkpoint.prune(assignment.checkpoints, keep=1, also=training["best"])
-    return Fitted(ModelFiles.open(run / "model"), training)
+        return fitting.train_and_export()
 
 
-def _assign(
-    run: RunFolder,
-    job: Job,
-    logs: Profiled,
-    partition: Partition,
-    warm: WarmStart | None,
-    parent: ModelFiles | None,
-) -> tuple[Preparer, Assignment]:
-    encoder, counts = logs.profile.encoder, logs.profile.facts["splits"]["train"]
-    recipe = cold_recipe(job.train, counts["rows"], counts["clicks"])
-    if parent:
-        recipe = warm_recipe(recipe, parent.lineage["recipe"])
-    network = parent.network if parent else job.model
-    rows = [vocabulary.rows for vocabulary in encoder.vocabularies]
-    tables = plan_tables(rows, len(encoder.inputs.ids), network)
-    preparer = Preparer(logs.roles.reader, encoder, partition, counts["weight"] / counts["rows"])
-    return preparer, Assignment(
-        Blueprint(tables, len(encoder.knots), partition.count, network),
-        recipe,
-        preparer.examples(logs.profile.valid),
-        run / "checkpoints",
-        job.train.checkpoint_seconds,
-        job.train.checkpoint_steps,
-        warm,
-    )
+class _Fitting:
+    def __init__(
+        self,
+        run: RunFolder,
+        job: Job,
+        logs: Profiled,
+        partition: Partition,
+        workers: Workers,
+        warm: WarmStart | None,
+    ) -> None:
+        self.run, self.job, self.logs, self.workers = run, job, logs, workers
+        self.parent = parent = ModelFiles.open(warm.model) if warm else None
+        encoder, counts = logs.profile.encoder, logs.profile.facts["splits"]["train"]
+        recipe = cold_recipe(job.train, counts["rows"], counts["clicks"])
+        network = parent.network if parent else job.model
+        rows = [vocabulary.rows for vocabulary in encoder.vocabularies]
+        tables = plan_tables(rows, len(encoder.inputs.ids), network)
+        workers.crew.require_memory(bytes_per_worker(tables, workers.crew.now))
+        mean_weight = counts["weight"] / counts["rows"]
+        self.preparer = Preparer(logs.roles.reader, encoder, partition, mean_weight)
+        self.assignment = Assignment(
+            Blueprint(tables, len(encoder.knots), partition.count, network),
+            warm_recipe(recipe, parent.lineage["recipe"]) if parent else recipe,
+            self.preparer.examples(logs.profile.valid),
+            run / "checkpoints",
+            job.train.checkpoint_seconds,
+            job.train.checkpoint_steps,
+            warm,
+        )
+
+    def train_and_export(self) -> Fitted:
+        training = self.run.once("train", self._train, _training_outcome)
+        self.run.once("export", lambda: self._export(training), str)
+        checkpoint.prune(self.assignment.checkpoints, keep=1, also=training["best"])
+        return Fitted(ModelFiles.open(self.run / "model"), training)
+
+    def _train(self) -> dict[str, Any]:
+        recipe = self.assignment.recipe
+        watch = Watch(recipe, self.run / "tensorboard" / "events.out.tfevents.0.mdctr")
+        supply = Supply(self.preparer, self.logs.slices("train"))
+        state = self.workers.train(self.assignment, supply, watch)
+        speed = sum(epoch["rows"] for epoch in state["epochs"]) / state["seconds"]
+        return state | {"recipe": asdict(recipe), "rows": recipe.rows, "rows_per_second": speed}
+
+    def _export(self, training: dict[str, Any]) -> str:
+        folder, blueprint = self.run / "model", self.assignment.blueprint
+        if not (folder / MANIFEST).is_file():
+            best = checkpoint.open_checkpoint(self.assignment.checkpoints / training["best"])
+            if best is None or not best.is_intact():
+                raise _BestIsDamaged(f"Checkpoint {training['best']} is damaged.")
+            trained = [part for part, _ in self.logs.slices("train")]
+            export(
+                best.saved(),
+                self.preparer.encoder,
+                self.preparer.partition,
+                blueprint.network.model_copy(update=training["settled"]),
+                folder,
+                self.job.data.negative_sampling_rate,
+                next_lineage(
+                    self.parent, self.job, self.logs.roles, trained, self.assignment.recipe
+                ),
+            )
+        return f"{sum(table.bytes for table in blueprint.tables) / 1e6:,.1f} MB of embeddings"
 
 
 def _training_outcome(training: dict[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """Jobs on a real cluster of two nodes with token authentication, reading and writing real S3."""
 
-import json
 import os
 import re
 import shlex
@@ -124,8 +123,9 @@ def test_kills_in_every_stage_change_nothing_in_the_result(nodes, bucket, tmp_pa
     bench = Bench(tmp_path, None)
     job = faults.write_job(bench, bucket)
     calm = faults.Command(nodes, ["run", job], tmp_path / "calm.log").result()
-    result = faults.disturbed(bench, nodes, job, bucket, seed=0)
-    assert len(result["kills"]) >= 5, json.dumps(result)
+    victims = faults.VICTIMS | {"profile": ("reader",), "upload": ("feed",), "train": ("cluster",)}
+    result = faults.disturbed(bench, nodes, job, bucket, 0, victims)
+    assert {"feed in upload", "cluster in train", "driver in export"} <= set(result["kills"])
     assert result["each_row_once"]
     assert result["each_row_scored_once"]
     assert result["auc"] == pytest.approx(calm["test"]["auc"], abs=0.002)

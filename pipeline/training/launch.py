@@ -17,7 +17,7 @@ from pipeline.training.assignment import Assignment
 from pipeline.training.feed import Feed, Supply
 from pipeline.training.watch import Watch
 
-WIND_DOWN_SECONDS = 20
+WIND_DOWN_SECONDS = 60
 
 
 class Workers:
@@ -57,6 +57,7 @@ class Workers:
             except ray.exceptions.RayActorError:
                 progress.note("A process that training needs was lost, and is started again.")
                 self._abandon()
+                wait([fitting], timeout=WIND_DOWN_SECONDS)  # for the CPUs that its workers hold
         raise _gave_up("a process was lost")
 
     def _start(self) -> Future[None]:

@@ -28,19 +28,26 @@ def serve(config: dict[str, Any]) -> None:
     torch.set_num_threads(min(torch.get_num_threads(), len(os.sched_getaffinity(0))))
     _calm_gloo()
     finished = 0
-    with suppress(ray.exceptions.ActorDiedError):  # the driver has given up on these workers
-        while offer := ray.get(feed.offer.remote(finished)):
-            finished, assignment = offer
-            try:
-                result = _loop_class(config["use_gpu"])(assignment, feed, get_device()).run()
-            except RunError as error:
-                # Ray Train retries any error. Once the driver knows of one that no retry can
-                # cure, the assignment is offered no more; raising only stops the other workers.
-                ray.get(feed.tell.remote(failure=error))
-                raise
-            if dist.get_rank() == 0:
-                ray.get(feed.tell.remote(result=result))
-            gc.collect()  # TorchRec's modules hold the tables in cycles
+    while offer := _next_offer(feed, finished):
+        finished, assignment = offer
+        try:
+            result = _loop_class(config["use_gpu"])(assignment, feed, get_device()).run()
+        except RunError as error:
+            # Ray Train retries any error. Once the driver knows of one that no retry can cure,
+            # the assignment is offered no more; raising only stops the other workers.
+            ray.get(feed.tell.remote(failure=error))
+            raise
+        if dist.get_rank() == 0:
+            ray.get(feed.tell.remote(result=result))
+        gc.collect()  # TorchRec's modules hold the tables in cycles
+
+
+def _next_offer(feed: Any, finished: int) -> Any:
+    """Only here may a worker leave quietly. In the middle of a step, others would wait for it."""
+    try:
+        return ray.get(feed.offer.remote(finished))
+    except ray.exceptions.ActorDiedError:  # the driver has given up on these workers
+        return None
 
 
 def _calm_gloo() -> None:
