@@ -17,12 +17,12 @@ SEEDS = (0, 1, 2)
 
 
 def race(bench: Bench) -> dict[str, Any]:
-    """On the large log each network makes one pass, and LightGBM up to 300 rounds."""
+    """On the large log each network makes one pass, and LightGBM up to 200 rounds."""
     large = bench.synthetic_job("large", 10_000_000)
     figures = {"large": {"mdctr": _ours(large)}}
     for peer, model in NEURAL:
         figures["large"][f"{peer} {model}"] = _theirs(peer, model, large, "--epochs", 1)
-    figures["large"]["lightgbm regularised"] = _theirs(*TREES[1], large, "--epochs", 3)
+    figures["large"]["lightgbm regularised"] = _theirs(*TREES[1], large, "--epochs", 2)
     if bench.data:
         job = bench.real_job("movielens")
         figures["movielens"] = {"mdctr": _ours(job)}

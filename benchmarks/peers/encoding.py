@@ -39,12 +39,18 @@ class Log:
     numeric: list[str] = field(default_factory=list)
 
 
+def _dataset(places: str | list[str]) -> ds.Dataset:
+    places = [places] if isinstance(places, str) else places
+    files = [file for place in places for file in ds.dataset(place, format="parquet").files]
+    return ds.dataset(files, format="parquet")
+
+
 def read_log(job_file: str) -> Log:
     job = yaml.safe_load(Path(job_file).read_text())
     data, features, domains = job["data"], job["features"], job.get("domains") or {}
     if missing := [name for name in SPLITS if not data.get(name)]:
         sys.exit(f"{job_file}: the peers need data.{missing[0]}, a parquet file or folder.")
-    sources = [ds.dataset(data[name], format="parquet") for name in SPLITS]
+    sources = [_dataset(data[name]) for name in SPLITS]
 
     def read(name: str) -> list[pa.ChunkedArray]:
         return [source.to_table(columns=[name])[name] for source in sources]
