@@ -1,5 +1,6 @@
 """Against peers: whole commands from parquet to test AUC, accuracy, and the metric's solver."""
 
+import json
 import time
 from math import ceil
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.workloads import ROOT, Bench, mdctr, timed
+from pipeline import load_job
 from pipeline.domains.xing import scatter, xing_metric
 
 PEERS = ROOT / "benchmarks" / "peers"
@@ -23,6 +25,8 @@ def race(bench: Bench) -> dict[str, Any]:
     for peer, model in NEURAL:
         figures["large"][f"{peer} {model}"] = _theirs(peer, model, large, "--epochs", 1)
     figures["large"]["lightgbm regularised"] = _theirs(*TREES[1], large, "--epochs", 2)
+    bar = max(one["valid_auc"] for name, one in figures["large"].items() if name != "mdctr")
+    figures["large"] |= fewest_days(large, bar)
     if bench.data:
         job = bench.real_job("movielens")
         figures["movielens"] = {"mdctr": _ours(job)}
@@ -34,6 +38,16 @@ def race(bench: Bench) -> dict[str, Any]:
         if epochs := next((n for n, auc in ours["curve"].items() if auc >= bar), None):
             figures["movielens"][f"mdctr, {epochs} epochs"] = _ours(job, f"train.epochs={epochs}")
     return figures
+
+
+def fewest_days(job: str, valid_auc: float) -> dict[str, Any]:
+    """mdctr on the fewest of the log's days with which it matches that AUC on validation rows."""
+    days = load_job(job).data.train
+    for count in (1, 2, 4):
+        run = _ours(job, f"data.train={json.dumps(days[-count:])}", "train.epochs=1")
+        if run["valid_auc"] >= valid_auc:
+            return {f"mdctr, {count} of {len(days)} days": run}
+    return {}
 
 
 def accuracy(bench: Bench) -> dict[str, Any]:
