@@ -8,7 +8,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import adjusted_mutual_info_score
 
 from pipeline.domains import estimator
-from pipeline.domains.estimator import DomainPartitioner, sampling_rates
+from pipeline.domains.estimator import DomainPartitioner
+from pipeline.logs.splits import class_rates
 from pipeline.errors import UserError
 from pipeline.logs.synthetic import DESIGNS, METADATA, generate
 
@@ -58,8 +59,8 @@ def test_mistakes_are_explained(model, labels, message):
 
 
 def test_clicks_fill_up_to_half_of_the_sample():
-    assert sampling_rates(np.repeat([0, 1], [900, 100]), 400).tolist() == [300 / 900, 1]
-    assert sampling_rates(np.repeat([0, 1], [600, 400]), 400).tolist() == [200 / 600, 0.5]
+    assert class_rates(np.bincount(np.repeat([0), 1], [900, 100]), 400).tolist() == [300 / 900, 1]
+    assert class_rates(np.bincount(np.repeat([0), 1], [600, 400]), 400).tolist() == [200 / 600, 0.5]
 
 
 def test_the_docstrings_example_runs():
