@@ -9,8 +9,8 @@ from sklearn.metrics import adjusted_mutual_info_score
 
 from pipeline.domains import estimator
 from pipeline.domains.estimator import DomainPartitioner
-from pipeline.logs.splits import class_rates
 from pipeline.errors import UserError
+from pipeline.logs.splits import class_rates
 from pipeline.logs.synthetic import DESIGNS, METADATA, generate
 
 LOG = generate(replace(DESIGNS["thresholds"], click_rate=0.2), 30_000)
@@ -59,8 +59,8 @@ def test_mistakes_are_explained(model, labels, message):
 
 
 def test_clicks_fill_up_to_half_of_the_sample():
-    assert class_rates(np.bincount(np.repeat([0), 1], [900, 100]), 400).tolist() == [300 / 900, 1]
-    assert class_rates(np.bincount(np.repeat([0), 1], [600, 400]), 400).tolist() == [200 / 600, 0.5]
+    assert class_rates(np.array([900, 100]), 400).tolist() == [300 / 900, 1]
+    assert class_rates(np.array([600, 400]), 400).tolist() == [200 / 600, 0.5]
 
 
 def test_the_docstrings_example_runs():
