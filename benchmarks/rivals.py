@@ -73,11 +73,12 @@ def accuracy(bench: Bench) -> dict[str, Any]:
 def solver(bench: Bench, pairs: int = 20_000, dimensions: int = 64) -> dict[str, Any]:
     """Differences of one-hot metadata; similar pairs agree on the first two of eight columns."""
     random = np.random.default_rng(0)
-    ends = random.integers(8, size=(2, 2, pairs // 2, dimensions // 8))
+    ends = random.integers(9, size=(2, 2, pairs // 2, dimensions // 8))
     ends[0, 1, :, :2] = np.where(
         random.random((pairs // 2, 2)) < 0.9, ends[0, 0, :, :2], ends[0, 1, :, :2]
     )
-    hot = np.eye(8)[ends].reshape(2, 2, pairs // 2, dimensions)
+    # One value of each column has no dimension: metric-learn diverges on singular scatter.
+    hot = np.eye(9, 8)[ends].reshape(2, 2, pairs // 2, dimensions)
     similar, different = hot[:, 0] - hot[:, 1]
     np.savez(bench.work / "pairs.npz", similar=similar, different=different)
 
