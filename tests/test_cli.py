@@ -71,6 +71,7 @@ def test_the_demo_listens_on_loopback_stops_cleanly_and_goes_on(mdctr, tmp_path)
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a runner may ignore it
     )
     wait_until(lambda: list(tmp_path.glob("output/demo/runs/*/checkpoints/*/worker-1.json")))
     started, addresses = family(process.pid), set()
