@@ -195,7 +195,7 @@ def test_a_domain_without_rows_keeps_the_shared_moments(batch, device):
 
 
 def test_automatic_rank_is_full_for_a_few_domains():
-    assert [Star(4, domains, (4,)).rank for domains in (1, 8, 9)] == ["full", "full", "one"]
+    assert [Star(4, domains, (4,)).rank for domains in (1, 4, 5)] == ["full", "full", "one"]
 
 
 @pytest.mark.parametrize(
