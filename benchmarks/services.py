@@ -189,6 +189,8 @@ def _start_head(port: int) -> str:
 
     head = {"num_cpus": 0, "object_store_memory": 200_000_000}
     head |= {"include_dashboard": True, "dashboard_port": port}
+    # Jobs are submitted through this agent, and any other Ray here would hold its usual port.
+    head |= {"dashboard_agent_listen_port": free_ports(1)[0]}
     _clusters.append(Cluster(initialize_head=True, head_node_args=head))
     return _clusters[0].address
 
