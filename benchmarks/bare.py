@@ -1,6 +1,7 @@
 """Floors to measure against. Each runs in a process of its own, as commands do."""
 
 import json
+import os
 import sys
 import time
 
@@ -41,6 +42,7 @@ def steps(job_file: str, model_folder: str) -> None:
     from pipeline.training.order import padded
     from pipeline.training.recipe import Recipe
     from pipeline.training.tables import plan_tables
+    from pipeline.training.threads import tune_threads
 
     model, inputs = ModelFiles.open(Location.of(model_folder)), open_inputs(load_job(job_file))
     recipe, reader = Recipe(**model.lineage["recipe"]), inputs.roles.reader
@@ -51,7 +53,7 @@ def steps(job_file: str, model_folder: str) -> None:
         for start in range(0, len(rows) - size, size):
             batch = rows[start : start + size]
             batches.append(padded([batch[np.argsort(batch.extra["domain"])]], size))
-    torch.set_flush_denormal(True)
+    tune_threads(os.cpu_count(), size)
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     tables = plan_tables(model.table_rows, len(model.inputs.ids), model.network)
     blueprint = Blueprint(tables, len(model.inputs.numbers), model.partition.count, model.network)

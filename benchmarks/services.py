@@ -16,7 +16,15 @@ from unittest.mock import patch
 
 import psutil
 
-from pipeline.cluster import PRIVATE_ENVIRONMENT, sheltered_home
+from pipeline.localray import PRIVATE_ENVIRONMENT
+
+
+def sheltered_home(folder: Path) -> Path:
+    """Ray's dashboard asks the clouds' metadata addresses, unless its HOME holds a certain file."""
+    home = folder / "home"
+    home.mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return home
 
 
 def free_ports(count: int) -> list[int]:

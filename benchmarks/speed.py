@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from benchmarks.workloads import Bench, mdctr, timed
-from pipeline.cluster import KEEP_FREED_MEMORY
+from pipeline.localray import KEEP_FREED_MEMORY
 
 
 def tower_steps(bench: Bench) -> dict[str, Any]:

@@ -2,43 +2,21 @@
 
 import logging
 import os
-import secrets
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from unittest.mock import patch
 
 import psutil
 
 from pipeline import progress
 from pipeline.errors import RunError, UserError
 from pipeline.job import Train
+from pipeline.localray import private_ray
 from pipeline.storage import Location
 
 WORKER_BYTES = 1 << 30  # a training process before it holds any table
-LOCAL_STORE_SHARE = 0.2  # of memory; Ray spills to disk beyond it
-
-# Otherwise glibc returns each batch's arrays to the system, and faults them in again.
-KEEP_FREED_MEMORY = {
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 27),
-}
-PRIVATE_ENVIRONMENT = KEEP_FREED_MEMORY | {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_AUTH_MODE": "token",  # other users of the machine can reach loopback too
-    "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),
-    "GLOO_SOCKET_IFNAME": "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
-    "RAY_worker_niceness": "0",  # a reader that interrupts one training thread stalls them all
-    "RAY_enable_metrics_collection": "0",
-    "RAY_TRAIN_METRICS_ENABLED": "0",
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-}
 
 
 @dataclass(frozen=True)
@@ -96,8 +74,9 @@ def connect(
                 crew = _join(settings, shared, cleanup)
                 stage.outcome = "joined the Ray cluster"
             else:
-                crew = replace(local_crew(settings), scratch=cleanup.enter_context(_scratch()))
-                _start(crew, cleanup)
+                crew = local_crew(settings)
+                started = private_ray(len(os.sched_getaffinity(0)), crew.most * crew.use_gpu)
+                crew = replace(crew, scratch=cleanup.enter_context(started))
                 stage.outcome = "a private Ray on this machine"
         if seconds is not None:
             seconds["start"] = stage.seconds
@@ -150,58 +129,6 @@ def _local_gpus() -> int:
     import torch
 
     return torch.cuda.device_count()
-
-
-def sheltered_home(scratch: Path) -> Path:
-    """Ray asks the clouds' metadata addresses where it runs, unless its HOME holds a certain file.
-
-    Links to everything in the real home keep credentials and user packages within reach.
-    """
-    home = scratch / "home"
-    home.mkdir()
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    for entry in Path.home().glob("*"):
-        if entry.name not in ("ray_bootstrap_config.yaml", ".ray"):
-            (home / entry.name).symlink_to(entry)
-    return home
-
-
-def _start(crew: Crew, cleanup: ExitStack) -> None:
-    scratch = Path(str(crew.scratch))
-    cleanup.enter_context(patch.dict(os.environ, PRIVATE_ENVIRONMENT))
-
-    import ray
-
-    if ray._private.ray_constants.ENABLE_RAY_CLUSTER:  # read once, if Ray was imported earlier
-        cleanup.enter_context(patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False))
-    cleanup.callback(ray.shutdown)
-    with patch.dict(os.environ, HOME=str(sheltered_home(scratch))):
-        ray.init(
-            address="local",
-            num_cpus=len(os.sched_getaffinity(0)),
-            num_gpus=crew.most * crew.use_gpu,
-            object_store_memory=_store_bytes(),
-            include_dashboard=False,
-            logging_level=logging.WARNING,
-            log_to_driver=progress.is_chatter_kept,
-            _temp_dir=str(scratch),
-        )
-
-
-def _scratch() -> tempfile.TemporaryDirectory[str]:
-    # Ray's sockets go in here, and a socket's path may have only 107 bytes.
-    short = len(tempfile.gettempdir()) < 20
-    return tempfile.TemporaryDirectory(
-        prefix="mdctr-", dir=None if short else "/tmp", ignore_cleanup_errors=True
-    )
-
-
-def _store_bytes() -> int:
-    """Within a container's limit. Ray refuses 10 GB or more unless shared memory can hold it."""
-    from ray._private.utils import estimate_available_memory
-
-    room = max(shutil.disk_usage("/dev/shm").free * 0.9, 9e9)
-    return int(min(estimate_available_memory() * LOCAL_STORE_SHARE, room, 16e9))
 
 
 def _join(settings: Train, shared: Sequence[Location], cleanup: ExitStack) -> Crew:

@@ -1,14 +1,10 @@
 """One Ray cluster for the tests that need one, a small synthetic log, and a run to look at."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
-import tempfile
 from dataclasses import replace
-from pathlib import Path
-from unittest.mock import patch
 
 import pytest
 
@@ -16,18 +12,10 @@ import pytest
 @pytest.fixture(scope="session")
 def cluster():
     """Commands called in this process join it. It has CPUs enough for three workers."""
-    from pipeline.cluster import PRIVATE_ENVIRONMENT, sheltered_home
+    from pipeline.localray import private_ray
 
-    with tempfile.TemporaryDirectory(prefix="mdctr-", ignore_cleanup_errors=True) as folder:
-        with patch.dict(os.environ, PRIVATE_ENVIRONMENT):
-            import ray
-
-            ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # as if it were imported here
-            with patch.dict(os.environ, HOME=str(sheltered_home(Path(folder)))):
-                options = {"include_dashboard": False, "log_to_driver": False, "_temp_dir": folder}
-                ray.init("local", num_cpus=4, object_store_memory=1 << 30, **options)
+    with private_ray(cpus=4):
         yield
-        ray.shutdown()
 
 
 @pytest.fixture(scope="session")

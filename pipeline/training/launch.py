@@ -10,14 +10,16 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pipeline import progress
-from pipeline.cluster import KEEP_FREED_MEMORY, Crew
+from pipeline.cluster import Crew
 from pipeline.errors import RunError
-from pipeline.passes import STALL_SECONDS, in_background, stalled
+from pipeline.localray import KEEP_FREED_MEMORY
+from pipeline.passes import STALL_SECONDS, stalled
 from pipeline.training.assignment import Assignment
 from pipeline.training.feed import Feed, Supply
 from pipeline.training.watch import Watch
 
 WIND_DOWN_SECONDS = 60
+_LOST = (ray.exceptions.RayActorError, ray.exceptions.WorkerCrashedError)
 
 
 class Workers:
@@ -32,7 +34,7 @@ class Workers:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._fitting and kind is None:
+        if self._fitting and kind is None and not self.crew.is_private:  # which is about to end
             self.release()
             wait([self._fitting], timeout=WIND_DOWN_SECONDS)
         self._abandon()
@@ -54,7 +56,7 @@ class Workers:
             try:
                 ray.get(self._feed.assign.remote(assignment, supply))
                 return self._follow(fitting, watch)
-            except ray.exceptions.RayActorError:
+            except _LOST:
                 progress.note("A process that training needs was lost, and is started again.")
                 self._abandon()
                 wait([fitting], timeout=WIND_DOWN_SECONDS)  # for the CPUs that its workers hold
@@ -66,8 +68,10 @@ class Workers:
             actor = ray.remote(Feed).options(
                 num_cpus=0, max_concurrency=4096, scheduling_strategy=here
             )
-            self._feed = feed = actor.remote(self.crew.cpus)
-            self._fitting = in_background(lambda: _fit(feed, self.crew, self._retries))
+            self._feed = actor.remote(self.crew.cpus)
+            # As a task, which spares the driver the import of torch.
+            fit = ray.remote(_fit).options(num_cpus=0, max_retries=0, scheduling_strategy=here)
+            self._fitting = fit.remote(self._feed, self.crew, self._retries).future()
         return self._fitting
 
     def _abandon(self) -> None:
@@ -78,7 +82,7 @@ class Workers:
     def _follow(self, fitting: Future[None], watch: Watch) -> dict[str, Any]:
         last, moved_at = None, time.monotonic()
         while True:
-            ended = bool(wait([fitting], timeout=0.2).done)
+            ended = bool(wait([fitting], timeout=0.1).done)
             news = ray.get(self._feed.tell.remote())
             watch.show(news)
             if "failure" in news:
@@ -87,7 +91,7 @@ class Workers:
                 return news["result"]
             if ended:
                 error = fitting.exception()
-                if isinstance(error, ray.exceptions.RayActorError):
+                if isinstance(error, _LOST):
                     raise error
                 raise _gave_up(str(error).strip().splitlines()[-1]) from error
             if news != last:
@@ -124,7 +128,7 @@ def _fit(feed: Any, crew: Crew, retries: int) -> None:
     with tempfile.TemporaryDirectory(dir=crew.scratch, ignore_cleanup_errors=True) as notes:
         TorchTrainer(
             serve,
-            train_loop_config={"feed": feed, "use_gpu": crew.use_gpu},
+            train_loop_config={"feed": feed, "use_gpu": crew.use_gpu, "threads": crew.threads},
             torch_config=OneMachineConfig(folder=notes) if crew.is_private else TorchConfig(),
             scaling_config=scaling,
             run_config=RunConfig(

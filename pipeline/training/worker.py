@@ -1,16 +1,13 @@
 """A Ray Train worker: joins the process group, then serves assignments until there are no more."""
 
 import gc
-import os
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 import ray
-import torch
 import torch.distributed as dist
 from ray.train import get_context
 from ray.train.torch import TorchConfig, get_device
@@ -18,18 +15,17 @@ from ray.train.torch.config import _set_torch_distributed_env_vars
 
 from pipeline.errors import RunError
 from pipeline.training.fbgemm import require_fbgemm
+from pipeline.training.threads import tune_threads
 
 
 def serve(config: dict[str, Any]) -> None:
     feed = config["feed"]
-    torch.set_flush_denormal(True)  # decayed weights otherwise slow a CPU many times over
     with suppress(RunError):  # met again below, when there is an assignment to fail
         _loop_class(config["use_gpu"])
-    torch.set_num_threads(min(torch.get_num_threads(), len(os.sched_getaffinity(0))))
-    _calm_gloo()
     finished = 0
     while offer := _next_offer(feed, finished):
         finished, assignment = offer
+        tune_threads(config["threads"], assignment.recipe.batch_size // dist.get_world_size())
         try:
             result = _loop_class(config["use_gpu"])(assignment, feed, get_device()).run()
         except RunError as error:
@@ -48,17 +44,6 @@ def _next_offer(feed: Any, finished: int) -> Any:
         return ray.get(feed.offer.remote(finished))
     except ray.exceptions.ActorDiedError:  # the driver has given up on these workers
         return None
-
-
-def _calm_gloo() -> None:
-    """Gloo's socket thread wakes, pushes aside the thread that holds its lock, and then spins.
-
-    As a batch thread it waits its turn, which makes collectives three times as fast on busy cores.
-    """
-    for thread in Path("/proc/self/task").iterdir():
-        with suppress(OSError):  # the thread has ended
-            if (thread / "comm").read_text().startswith("gloo_tcp"):
-                os.sched_setscheduler(int(thread.name), os.SCHED_BATCH, os.sched_param(0))
 
 
 def _loop_class(use_gpu: bool) -> Any:

@@ -1,0 +1,112 @@
+"""A private Ray on this machine: on loopback, behind a token, and gone when the command ends."""
+
+import logging
+import os
+import secrets
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from unittest.mock import DEFAULT, patch
+
+from pipeline import forkserver, progress
+
+STORE_SHARE = 0.2  # of memory; Ray spills to disk beyond it
+# TorchRec is not among these, as a process that has touched CUDA cannot fork.
+PRELOADED = ("ray.data", "ray.train.torch", "pipeline.training.launch", "pipeline.scoring.model")
+
+# Otherwise glibc returns each batch's arrays to the system, and faults them in again.
+KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 27),
+}
+PRIVATE_ENVIRONMENT = KEEP_FREED_MEMORY | {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",  # other users of the machine can reach loopback too
+    "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "RAY_worker_niceness": "0",  # a reader that interrupts one training thread stalls them all
+    "RAY_enable_metrics_collection": "0",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+}
+_ONLY_FORKS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+
+
+@contextmanager
+def private_ray(cpus: int, gpus: int = 0) -> Iterator[str]:
+    """Yields the cluster's folder, which goes when it does."""
+    with ExitStack() as cleanup:
+        scratch = cleanup.enter_context(_scratch())
+        cleanup.enter_context(patch.dict(os.environ, PRIVATE_ENVIRONMENT | _ONLY_FORKS))
+        python = cleanup.enter_context(_forking_python(f"{scratch}/forks"))
+
+        import ray
+        from ray._private import node, ray_constants
+
+        if ray_constants.ENABLE_RAY_CLUSTER:  # read once, if Ray was imported earlier
+            cleanup.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        cleanup.callback(ray.shutdown)
+        # One machine needs no autoscaler. With the dashboard off, its process would still start,
+        # only to ask the clouds' metadata addresses where it runs.
+        with patch.multiple(node.Node, start_monitor=DEFAULT, start_api_server=DEFAULT):
+            ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=gpus,
+                object_store_memory=_store_bytes(),
+                include_dashboard=False,
+                logging_level=logging.WARNING,
+                log_to_driver=progress.is_chatter_kept,
+                runtime_env={"py_executable": python},
+                _temp_dir=scratch,
+            )
+        yield scratch
+
+
+@contextmanager
+def _forking_python(address: str) -> Iterator[str]:
+    """Runs the fork server, and yields the command that Ray should start workers with."""
+    with socket.create_server(address, family=socket.AF_UNIX, backlog=1024) as listener:
+        server = subprocess.Popen(
+            [
+                sys.executable,
+                "-P",
+                forkserver.__file__,
+                "serve",
+                str(listener.fileno()),
+                *PRELOADED,
+            ],
+            stdin=subprocess.PIPE,
+            pass_fds=[listener.fileno()],
+            # Thread pools do not survive a fork. A training worker makes its own.
+            env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,
+        )
+    with server:
+        try:
+            yield shlex.join([sys.executable, "-IS", forkserver.__file__, address])
+        finally:
+            server.kill()
+
+
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    # Ray's sockets go in here, and a socket's path may have only 107 bytes.
+    short = len(tempfile.gettempdir()) < 20
+    return tempfile.TemporaryDirectory(
+        prefix="mdctr-", dir=None if short else "/tmp", ignore_cleanup_errors=True
+    )
+
+
+def _store_bytes() -> int:
+    """Within a container's limit. Ray refuses 10 GB or more unless shared memory can hold it."""
+    from ray._private.utils import estimate_available_memory
+
+    room = max(shutil.disk_usage("/dev/shm").free * 0.9, 9e9)
+    return int(min(estimate_available_memory() * STORE_SHARE, room, 16e9))
