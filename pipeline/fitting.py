@@ -1,12 +1,9 @@
 """The train and export stages: from profiled logs and a partition to a model's folder."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from pipeline import progress
-from pipeline.cluster import connect
 from pipeline.domains.partition import Partition
 from pipeline.errors import RunError
 from pipeline.job import Job
@@ -14,7 +11,6 @@ from pipeline.lineage import next_lineage
 from pipeline.modelfiles import MANIFEST, ModelFiles
 from pipeline.runfolder import RunFolder
 from pipeline.stages import Profiled
-from pipeline.storage import Location
 from pipeline.training import checkpoint
 from pipeline.training.assignment import Assignment, Blueprint, WarmStart
 from pipeline.training.export import export
@@ -23,16 +19,6 @@ from pipeline.training.launch import Workers
 from pipeline.training.recipe import cold_recipe, warm_recipe
 from pipeline.training.tables import bytes_per_worker, plan_tables
 from pipeline.training.watch import Watch
-
-
-@contextmanager
-def hire(job: Job, shared: Sequence[Location], seconds: dict[str, float]) -> Iterator[Workers]:
-    """Ray, and the workers that `fit` trains on."""
-    with (
-        connect(job.train, shared, seconds) as crew,
-        Workers(crew, job.train.retries) as workers,
-    ):
-        yield workers
 
 
 @dataclass(frozen=True)
@@ -89,6 +75,7 @@ class _Fitting:
             run / "checkpoints",
             job.train.checkpoint_seconds,
             job.train.checkpoint_steps,
+            run / "tensorboard" / "events.out.tfevents.0.mdctr",
             warm,
         )
 
@@ -100,9 +87,8 @@ class _Fitting:
 
     def _train(self) -> dict[str, Any]:
         recipe = self.assignment.recipe
-        watch = Watch(recipe, self.run / "tensorboard" / "events.out.tfevents.0.mdctr")
         supply = Supply(self.preparer, self.logs.slices("train"))
-        state = self.workers.train(self.assignment, supply, watch)
+        state = self.workers.train(self.assignment, supply, Watch(recipe))
         speed = sum(epoch["rows"] for epoch in state["epochs"]) / state["seconds"]
         return state | {"recipe": asdict(recipe), "rows": recipe.rows, "rows_per_second": speed}
 

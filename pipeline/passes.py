@@ -13,6 +13,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial, update_wrapper
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -25,6 +26,7 @@ from pipeline.errors import RunError
 
 STALL_SECONDS = 1800
 MAX_TASKS = 512
+ROUND_TASKS = 16  # for each CPU
 READER_NICENESS = 15  # Ray's own default, which a private cluster lifts for the training workers
 
 # Discovery's blocks are a few megabytes each, and are meant to travel with their tasks.
@@ -53,24 +55,45 @@ def scatter(
     context.target_max_block_size = 1
     context.execution_options.preserve_order = True
     context.enable_progress_bars = context.print_on_execution_start = False
-    with DataContext.current(context):
-        source = _Tasks(work if isinstance(work, ray.ObjectRef) else ray.put(work), items, outputs)
-        bundles = read_datasource(
-            source, override_num_blocks=len(items), **options
-        ).iter_internal_ref_bundles()
+    # Ray Data's budget starts each pass at one task at a time, and keeps it so for seconds. In
+    # its place, rounds bound the results that wait for a slow consumer.
+    context.op_resource_reservation_enabled = False
+    size = ROUND_TASKS * max(2, int(ray.cluster_resources().get("CPU", 0)))
+    shared = work if isinstance(work, ray.ObjectRef) else ray.put(work)
     parcels: list[ray.ObjectRef] = []
-    while bundle := _unless_stalled(in_background(partial(next, bundles, None))):
-        parcels += bundle.block_refs
-        while len(parcels) >= outputs:
-            yield parcels[:outputs]
-            del parcels[:outputs]
+    for some in (items[start : start + size] for start in range(0, len(items), size)):
+        with DataContext.current(context):
+            bundles = read_datasource(
+                _Tasks(shared, some, outputs), override_num_blocks=len(some), **options
+            ).iter_internal_ref_bundles()
+        while bundle := _unless_stalled(in_background(partial(next, bundles, None))):
+            parcels += bundle.block_refs
+            while len(parcels) >= outputs:
+                yield parcels[:outputs]
+                del parcels[:outputs]
 
 
 def unpack(parcel: ray.ObjectRef) -> Any:
-    content = pickle.loads(ray.get(parcel)["parcel"][0].as_buffer())
+    """Its arrays are read-only views of the object store."""
+    row = ray.get(parcel)["parcel"][0].values
+    pickled, *buffers = (row[index].as_buffer() for index in range(0, len(row), 2))
+    content = pickle.loads(pickled, buffers=buffers)
     if isinstance(content, RunError):
         raise content
     return content
+
+
+def _pack(content: Any) -> pa.Table:
+    """One row: the pickle and then its arrays' memory, each followed by filler that aligns it."""
+    buffers: list[pickle.PickleBuffer] = []
+    pickled = pickle.dumps(content, pickle.HIGHEST_PROTOCOL, buffer_callback=buffers.append)
+    parts: list[Any] = []
+    for part in (pickled, *(buffer.raw() for buffer in buffers)):
+        parts += [part, bytes(-len(part) % 64)]
+    offsets = array("q", accumulate(map(len, parts), initial=0))
+    memory = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(parts))]
+    row = pa.Array.from_buffers(pa.large_binary(), len(parts), memory)
+    return pa.table({"parcel": pa.LargeListArray.from_arrays([0, len(parts)], row)})
 
 
 def bundled(items: Sequence[Item]) -> list[Sequence[Item]]:
@@ -132,10 +155,7 @@ def _perform(work: ray.ObjectRef, item: Any, outputs: int) -> Iterator[pa.Table]
     except RunError as error:  # sent as a result, so that it arrives as it is and is not retried
         results = [error] * outputs
     assert len(results) == outputs
-    for result in results:
-        content = pickle.dumps(result, pickle.HIGHEST_PROTOCOL)
-        buffers = [None, pa.py_buffer(array("q", [0, len(content)])), pa.py_buffer(content)]
-        yield pa.table({"parcel": pa.Array.from_buffers(pa.large_binary(), 1, buffers)})
+    yield from map(_pack, results)
 
 
 def _alone(work: Callable[[Item], Result], item: Item) -> list[Result]:

@@ -9,6 +9,7 @@ from pipeline.job import Job
 from pipeline.preflight import preflight
 from pipeline.registry import Entry, Registry
 from pipeline.runfolder import RunFolder, model_root, run_id
+from pipeline.training.hire import hire
 
 
 def run_job(job: Job, fresh: bool = False) -> dict[str, Any]:
@@ -35,11 +36,11 @@ def run_job(job: Job, fresh: bool = False) -> dict[str, Any]:
 
 
 def _run_stages(run: RunFolder, job: Job, inputs: Inputs) -> None:
-    from pipeline import fitting, results, stages  # Ray loads only once the footers have passed
-
-    with fitting.hire(job, [run.location, *inputs.places], run.seconds) as workers:
+    with hire(job.train, [run.location, *inputs.places], run.seconds) as workers:
         if not run.has_finished("train"):
             workers.warm_up()
+        from pipeline import fitting, results, stages  # these load while the workers start
+
         splits = stages.split(run, inputs)
         logs = stages.profile(run, job, inputs.roles, splits)
         domains = stages.partition(run, partial(stages.find_domains, logs, job))

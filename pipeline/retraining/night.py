@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pipeline import fitting, progress, stages
+from pipeline import progress, stages
 from pipeline.inputs import Inputs
 from pipeline.job import Job
 from pipeline.lineage import signature
@@ -15,6 +15,7 @@ from pipeline.retraining.candidate import Candidate
 from pipeline.retraining.screening import screen
 from pipeline.retraining.window import Day
 from pipeline.runfolder import RunFolder, run_id
+from pipeline.training.hire import hire
 from pipeline.training.launch import Workers
 
 
@@ -30,7 +31,7 @@ class Night:
     def work(self, cold: bool, accept: bool) -> Entry | None:
         """The entry that the night has earned; None if the live model leaves it nothing to do."""
         today, seconds = self.days[-1].date, dict[str, float]()
-        with fitting.hire(self.job, [self.registry.root, *self.inputs.places], seconds) as workers:
+        with hire(self.job.train, [self.registry.root, *self.inputs.places], seconds) as workers:
             workers.warm_up()
             faults = self._screen(accept, seconds)
             if faults[today]:

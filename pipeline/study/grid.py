@@ -14,6 +14,7 @@ from pipeline.job import Domains, Job
 from pipeline.logs.columns import Columns
 from pipeline.runfolder import RunFolder, fingerprint
 from pipeline.stages import Profiled
+from pipeline.training.hire import hire
 from pipeline.training.launch import Workers
 
 
@@ -27,7 +28,7 @@ def run_trials(
 ) -> dict[tuple[str, str], list[dict[str, Any]]]:
     """For each (partition, tower), a result per seed."""
     results: dict[tuple[str, str], list[dict[str, Any]]] = {pair: [] for pair in pairs}
-    with fitting.hire(job, [run.location, *inputs.places], run.seconds) as workers:
+    with hire(job.train, [run.location, *inputs.places], run.seconds) as workers:
         logs = stages.profile(run, job, inputs.roles, stages.split(run, inputs))
         for split, counts in logs.profile.facts["splits"].items():
             if counts["clicks"] in (0, counts["rows"]):

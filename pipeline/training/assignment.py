@@ -37,4 +37,5 @@ class Assignment:
     checkpoints: Location
     checkpoint_seconds: float
     checkpoint_steps: int | None
+    curves: Location
     warm: WarmStart | None

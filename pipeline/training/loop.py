@@ -22,6 +22,7 @@ from pipeline.passes import in_background
 from pipeline.scoring.metrics import Tally
 from pipeline.training import checkpoint
 from pipeline.training.assignment import Assignment
+from pipeline.training.curves import write_curves
 from pipeline.training.feed import Stream
 from pipeline.training.learner import Learner
 from pipeline.training.order import padded
@@ -156,6 +157,8 @@ class Loop:
         state.history.append(point | {"at": time.time()})
         state.loss_sum = 0.0
         self._tell(history=state.history)
+        if self.rank == 0:
+            write_curves(self.assignment.curves, state.history)
         if state.step % steps == 0:  # only here has the model seen each row equally often
             if state.best_loss is None or metrics["logloss"] < state.best_loss:
                 state.best = checkpoint.checkpoint_name(state.step, self._attempt)

@@ -1,29 +1,20 @@
-"""Shows the workers' news as it comes: on the terminal, and as curves for TensorBoard."""
+"""Shows the workers' news on the terminal as it comes."""
 
-import tempfile
-from pathlib import Path
 from typing import Any
 
-from tensorboardX import SummaryWriter
-
 from pipeline import progress
-from pipeline.storage import Location
 from pipeline.training.recipe import Recipe
 
 
 class Watch:
-    def __init__(self, recipe: Recipe, curves: Location) -> None:
-        self._recipe, self._curves = recipe, curves
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
         self._start: dict[str, Any] | None = None
-        self._points = 0
 
     def show(self, news: dict[str, Any]) -> None:
         if news.get("start", self._start) != self._start:
             self._announce(news["start"])
         history = news.get("history", [])
-        if len(history) > self._points:
-            self._points = len(history)
-            self._curves.write_bytes(_events(history))
         if not news.get("seconds"):
             progress.update("starting the workers")
             return
@@ -44,14 +35,3 @@ class Watch:
             workers = progress.counted(start["workers"], "worker")
             progress.note(f"{cause}Training goes on from step {start['step']:,} with {workers}.")
         self._start = start
-
-
-def _events(history: list[dict[str, Any]]) -> bytes:
-    """The whole event file: object storage cannot append."""
-    with tempfile.TemporaryDirectory() as folder:
-        with SummaryWriter(folder) as writer:
-            for point in history:
-                for name in ("loss", "valid_logloss", "valid_auc"):
-                    if point[name] is not None:
-                        writer.add_scalar(name, point[name], point["step"], point["at"])
-        return next(Path(folder).iterdir()).read_bytes()
