@@ -18,4 +18,5 @@ model:
   tower: adasparse
 train:
   batch_size: 4096
-  learning_rate: 0.006
+  learning_rate: 0.003
+  epochs: 6

@@ -14,7 +14,7 @@ from pipeline.registry import Registry
 from pipeline.storage import Location, require_format
 from pipeline.tensorfile import TensorFile
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "model.json"
 LINEAGE = "lineage.json"
 

@@ -13,24 +13,31 @@ from pipeline.features.encoder import KNOTS
 from pipeline.towers import TOWERS
 
 EMBEDDING_SCALE = 0.01  # the spread of starting weights
+LINE_SCALE = 0.25  # so that sixteen equal steps move a number about as fast as an id moves
 
 
 class NumberEmbedding(nn.Module):
     """A vector that is piecewise linear in each number, with a corner at every knot.
 
-    The weights are the steps from knot to knot, so small weights give a smooth curve.
+    The steps from knot to knot are those of a straight `line`, plus each one's own deviation.
+    The deviations learn slowly, so a curve bends only where many rows ask for it.
     """
 
     def __init__(self, numbers: int, dim: int) -> None:
         super().__init__()
-        self.steps = nn.Parameter(torch.randn(numbers, KNOTS, dim) * EMBEDDING_SCALE)
+        straight = torch.randn(numbers, 1, dim) * EMBEDDING_SCALE * LINE_SCALE
+        self.steps = nn.Parameter(straight.repeat(1, KNOTS, 1))
+        self.line = nn.Parameter(torch.zeros(numbers, 2, dim))  # the step from null, and the slope
         self.knots: Tensor
-        self.register_buffer("knots", torch.arange(-1.0, KNOTS - 1), persistent=False)
+        self.spread: Tensor  # [KNOTS, 2]: how much of each part of the line is in each step
+        self.register_buffer("knots", torch.arange(-0.5, KNOTS - 1), persistent=False)
+        spread = torch.tensor([[1.0, 0.0]] + [[0.0, LINE_SCALE]] * (KNOTS - 1))
+        self.register_buffer("spread", spread, persistent=False)
 
     def forward(self, places: Tensor) -> Tensor:
         """places [rows, numbers] -> [rows, numbers * dim]. The first step parts null from 0."""
-        passed = (places.T.unsqueeze(2) - (self.knots + 0.5)).clamp_(-0.5, 0.5)
-        return torch.bmm(passed, self.steps).transpose(0, 1).flatten(1)
+        passed = (places.T.unsqueeze(2) - self.knots).clamp_(-0.5, 0.5)
+        return torch.bmm(passed, self.steps + self.spread @ self.line).transpose(0, 1).flatten(1)
 
 
 class Network(nn.Module):

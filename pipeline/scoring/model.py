@@ -49,6 +49,8 @@ class Model:
             self._network = Network(
                 len(files.table_rows), len(inputs.numbers), self._partition.count, files.network
             )
+        if files.manifest["format"] == 1 and self._network.numbers:  # it has only the steps
+            weights["numbers.line"] = self._network.numbers.line
         self._network.load_state_dict(weights)
         self._network.eval().requires_grad_(False)
 

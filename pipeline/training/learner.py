@@ -1,6 +1,7 @@
 """One worker's model and optimizers: steps, scores, and every tensor that a checkpoint needs."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ from pipeline.training.sharding import Replica, SumOverWorkers, Trainable, distr
 
 DOMAIN_RATE = 5  # a domain's own weights see few rows, so they learn this much faster
 DOMAIN_DECAY = 0.1
-SHARED_DECAY = 0.01
+BEND_RATE = 0.07  # of a number's deviations from a straight line
 FIRST_GRADIENT = 0.3  # Adagrad starts as if each id had met this gradient, so rare ids move little
 
 
@@ -124,22 +125,21 @@ class Learner:
 
     def _adam(self) -> torch.optim.Adam:
         own = {f"tower.{name}" for name in self.network.tower.per_domain()}
-        groups: dict[str, list[Tensor]] = {"embedding": [], "domain": [], "shared": []}
+        groups: dict[str, list[Tensor]] = defaultdict(list)
         for name, weight in self.replica.named_parameters():
             name = name.removeprefix("network.")
             kind = "domain" if name in own else "shared" if "tower." in name else "embedding"
-            groups[kind].append(weight)
-        rate = self.recipe.learning_rate
+            groups["bend" if name == "numbers.steps" else kind].append(weight)
+        rate, decay = self.recipe.learning_rate, self.recipe.embedding_decay
+        # An L2 penalty acts as a prior: the fewer rows an id has, the more it shrinks.
+        penalised = {"decoupled_weight_decay": False}
         options: dict[str, dict[str, Any]] = {
-            # An L2 penalty acts as a prior: the fewer rows an id has, the more it shrinks.
-            "embedding": {
-                "weight_decay": self.recipe.embedding_decay,
-                "decoupled_weight_decay": False,
-            },
+            "embedding": {"weight_decay": decay, **penalised},
+            "bend": {"weight_decay": decay / BEND_RATE**2, "lr": BEND_RATE * rate, **penalised},
             "domain": {"weight_decay": DOMAIN_DECAY, "lr": DOMAIN_RATE * rate},
-            "shared": {"weight_decay": SHARED_DECAY},
+            "shared": {"weight_decay": self.recipe.tower_decay},
         }
-        used = [{"params": weights, **options[kind]} for kind, weights in groups.items() if weights]
+        used = [{"params": weights, **options[kind]} for kind, weights in groups.items()]
         optimizer = torch.optim.Adam(used, rate, fused=True, decoupled_weight_decay=True)
         # Adam would make its state at the first step, which is too late to restore into.
         for tensor in self.replica.parameters():
