@@ -21,8 +21,8 @@ PRELOADED = ("ray.data", "ray.train.torch", "pipeline.training.launch", "pipelin
 
 # Otherwise glibc returns each batch's arrays to the system, and faults them in again.
 KEEP_FREED_MEMORY = {
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 27),
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
     "MALLOC_TOP_PAD_": str(64 << 20),  # the same for threads other than the first, as Ray Train's
 }
 PRIVATE_ENVIRONMENT = KEEP_FREED_MEMORY | {
@@ -32,7 +32,7 @@ PRIVATE_ENVIRONMENT = KEEP_FREED_MEMORY | {
     "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
-    "GOMP_SPINCOUNT": "3000",  # between a step's products, a waiting thread lets a reader run
+    "GOMP_SPINCOUNT": "10000",  # between a step's products, a waiting thread lets a reader run
     "RAY_worker_niceness": "0",  # a reader that interrupts one training thread stalls them all
     "RAY_enable_metrics_collection": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",

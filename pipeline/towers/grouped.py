@@ -1,5 +1,6 @@
 """Full-rank star layers: rows laid out in one block for each domain, and a product per block."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -30,17 +31,14 @@ class Blocks:
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
         self.moved: tuple[Tensor, Tensor] | None = None
-        self.spans: list[tuple[int, slice]] = []  # on the host: each present domain and its block
+        self.present: dict[int, int] = {}  # on the host: each domain that has rows, and its length
         batch = len(rows.domain)
         if rows.on_host:
             tile = TILE * max(1, batch // 4096) if rows.dtype.itemsize == 2 else 1
             self.lengths = (rows.counts + (tile - 1)) // tile * tile if tile > 1 else rows.counts
-            self.size = 0
-            for domain, length in enumerate(self.lengths.tolist()):
-                if length:
-                    self.spans.append((domain, slice(self.size, self.size + length)))
-                    self.size += length
-            if self.size == batch and (len(self.spans) == 1 or rows.in_order):
+            self.present = {p: length for p, length in enumerate(self.lengths.tolist()) if length}
+            self.size = sum(self.present.values())
+            if self.size == batch and (len(self.present) == 1 or rows.in_order):
                 return
         else:
             self.size = (batch // TILE + rows.domains) * TILE
@@ -65,6 +63,11 @@ class Blocks:
         """[size] in blocks to [B] in the batch's order. Filler is dropped, so has no gradient."""
         return values if self.moved is None else values.index_select(0, self.moved[1])
 
+    def each(self, *tensors: Tensor) -> Iterator[tuple[Any, ...]]:
+        """On the host: each present domain, and its block of each [size, n] tensor."""
+        lengths = list(self.present.values())
+        return zip(self.present, *(tensor.split(lengths) for tensor in tensors), strict=False)
+
     def linear(self, x: Tensor, weight: Tensor, deviation: Tensor, bias: Tensor) -> Tensor:
         """`x (W ⊙ W_p) + b_p` for each block.
 
@@ -75,8 +78,8 @@ class Blocks:
             bias: [K, outputs].
         """
         bias = bias.to(x.dtype)
-        if len(self.spans) == 1 and not torch.is_grad_enabled():
-            p = self.spans[0][0]
+        if len(self.present) == 1 and not torch.is_grad_enabled():
+            (p,) = self.present
             return product(x, star_weight(weight, deviation[p]), bias[p])
         if self.rows.on_host:
             return _BlockByBlock.apply(x, weight, deviation, bias, self)
@@ -116,9 +119,9 @@ class _BlockByBlock(torch.autograd.Function):
         ctx.blocks = blocks
         ctx.save_for_backward(x, weight, deviation)
         out = x.new_empty(len(x), weight.shape[1])
-        for p, span in blocks.spans:
-            combined = star_weight(weight, deviation[p]).to(x.dtype)
-            torch.addmm(bias[p], x[span], combined, out=out[span])
+        deviations, biases = deviation.unbind(), bias.unbind()
+        for p, x_p, out_p in blocks.each(x, out):
+            torch.addmm(biases[p], x_p, star_weight(weight, deviations[p]).to(x.dtype), out=out_p)
         return out
 
     @staticmethod
@@ -129,10 +132,11 @@ class _BlockByBlock(torch.autograd.Function):
         grad_x, grad_weight = torch.empty_like(x), torch.zeros_like(weight)
         grad_deviation = torch.empty_like(deviation)
         grad_deviation.index_fill_(0, (blocks.lengths == 0).nonzero().squeeze(1), 0)
-        for p, span in blocks.spans:
-            own, grad_out = deviation[p], grad[span]
-            torch.mm(grad_out, star_weight(weight, own).to(x.dtype).T, out=grad_x[span])
-            grad_combined = (x[span].T @ grad_out).to(weight.dtype)
+        deviations, grad_deviations = deviation.unbind(), grad_deviation.unbind()
+        for p, x_p, grad_p, grad_x_p in blocks.each(x, grad, grad_x):
+            own = deviations[p]
+            torch.mm(grad_p, star_weight(weight, own).to(x.dtype).T, out=grad_x_p)
+            grad_combined = (x_p.T @ grad_p).to(weight.dtype)
             grad_weight.add_(grad_combined).addcmul_(grad_combined, own)
-            torch.mul(grad_combined, weight, out=grad_deviation[p])
+            torch.mul(grad_combined, weight, out=grad_deviations[p])
         return grad_x, grad_weight, grad_deviation, blocks.rows.sum(grad, len(deviation)), None

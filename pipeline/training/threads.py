@@ -1,6 +1,7 @@
 """How a training worker's threads use the machine's cores."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +23,10 @@ def tune_threads(most: int, batch_rows: int) -> None:
         # Otherwise Linux can leave two of them on one core, where each spins while the other waits.
         for thread, core in zip(pool, cores, strict=True):
             os.sched_setaffinity(thread, [core])
+    # This sets the count for all threads but those that have computed already. Were Gloo's to
+    # start pools too, OpenMP would count more threads than cores, and sleep after every product.
+    with ThreadPoolExecutor(1) as elsewhere:
+        elsewhere.submit(torch.set_num_threads, 1).result()
     _calm_gloo()
 
 
