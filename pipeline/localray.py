@@ -35,10 +35,15 @@ PRIVATE_ENVIRONMENT = KEEP_FREED_MEMORY | {
     "GOMP_SPINCOUNT": "10000",  # between a step's products, a waiting thread lets a reader run
     "RAY_worker_niceness": "0",  # a reader that interrupts one training thread stalls them all
     "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
-_ONLY_FORKS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
+_ONE_NODE = {
+    "RAY_enable_worker_prestart": "0",  # such workers would be no forks
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_raylet_report_resources_period_milliseconds": "1000",
+}
 
 
 @contextmanager
@@ -46,7 +51,7 @@ def private_ray(cpus: int, gpus: int = 0) -> Iterator[str]:
     """Yields the cluster's folder, which goes when it does."""
     with ExitStack() as cleanup:
         scratch = cleanup.enter_context(_scratch())
-        cleanup.enter_context(patch.dict(os.environ, PRIVATE_ENVIRONMENT | _ONLY_FORKS))
+        cleanup.enter_context(patch.dict(os.environ, PRIVATE_ENVIRONMENT | _ONE_NODE))
         python = cleanup.enter_context(_forking_python(f"{scratch}/forks"))
 
         import ray

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from pipeline.domains.axes import Axis
 from pipeline.domains.choice import ONE_DOMAIN, TRIED_COLUMNS, Candidate, Search, by_value, choose
@@ -36,6 +37,7 @@ LEAST_LABEL_ROWS = 50
 LEAST_COLUMN_ROWS = 20
 
 
+@threadpool_limits.wrap(1, "blas")  # on these small matrices, more threads only get in the way
 def discover(
     sample: pa.Table,
     features: Columns,

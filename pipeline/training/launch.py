@@ -66,7 +66,7 @@ class Workers:
         if self._fitting is None:
             here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), False)
             actor = ray.remote(Feed).options(
-                num_cpus=0, max_concurrency=4096, scheduling_strategy=here
+                num_cpus=0, max_concurrency=8 + 4 * self.crew.most, scheduling_strategy=here
             )
             self._feed = actor.remote(self.crew.cpus)
             # As a task, which spares the driver the import of torch.
