@@ -5,6 +5,7 @@ import os
 import sys
 import time
 
+from pipeline.allocator import keep_freed_memory
 from pipeline.cluster import connect
 
 
@@ -53,6 +54,7 @@ def steps(job_file: str, model_folder: str) -> None:
         for start in range(0, len(rows) - size, size):
             batch = rows[start : start + size]
             batches.append(padded([batch[np.argsort(batch.extra["domain"])]], size))
+    keep_freed_memory()
     tune_threads(os.cpu_count(), size)
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     tables = plan_tables(model.table_rows, len(model.inputs.ids), model.network)

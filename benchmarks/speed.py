@@ -12,14 +12,15 @@ from unittest.mock import patch
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks.workloads import Bench, mdctr, timed
-from pipeline.localray import KEEP_FREED_MEMORY
+from benchmarks.workloads import THREADS_APART, Bench, mdctr, timed
+
+TURNS = 3  # of each side, one after the other, as a virtual machine's speed wanders
 
 
 def tower_steps(bench: Bench) -> dict[str, Any]:
-    code = "import json, benchmarks.towers as t; print(json.dumps(t.measure()))"
-    with patch.dict(os.environ, KEEP_FREED_MEMORY):
-        return timed([sys.executable, "-c", code]).result
+    code = "import json, benchmarks.towers as t, pipeline.allocator as a; a.keep_freed_memory(); "
+    with patch.dict(os.environ, THREADS_APART):
+        return timed([sys.executable, "-c", f"{code}print(json.dumps(t.measure()))"]).result
 
 
 def startup(bench: Bench) -> dict[str, Any]:
@@ -30,9 +31,12 @@ def startup(bench: Bench) -> dict[str, Any]:
 
 def feed_and_predict(bench: Bench) -> dict[str, Any]:
     job = bench.synthetic_job("large", 10_000_000)
-    metrics = mdctr("run", job, "--fresh").result
-    with patch.dict(os.environ, KEEP_FREED_MEMORY):
+    speeds: dict[str, list[float]] = {"train": [], "in_memory": []}
+    for _ in range(TURNS):
+        metrics = mdctr("run", job, "--fresh").result
         bare = timed([sys.executable, "-m", "benchmarks.bare", "steps", job, metrics["model"]])
+        speeds["train"].append(metrics["train"]["rows_per_second"])
+        speeds["in_memory"].append(bare.result["rows_per_second"])
     scores = bench.work / "scores"
     shutil.rmtree(scores, ignore_errors=True)
     predicted = mdctr(
@@ -40,8 +44,7 @@ def feed_and_predict(bench: Bench) -> dict[str, Any]:
     )
     shutil.rmtree(scores)
     return {
-        "train_rows_per_second": metrics["train"]["rows_per_second"],
-        "in_memory_rows_per_second": bare.result["rows_per_second"],
+        "rows_per_second": speeds,
         "predict_rows_per_second": predicted.result["rows_per_second"],
         "predict_seconds": predicted.seconds,
         "stages": metrics["seconds"],

@@ -19,13 +19,7 @@ STORE_SHARE = 0.2  # of memory; Ray spills to disk beyond it
 # TorchRec is not among these, as a process that has touched CUDA cannot fork.
 PRELOADED = ("ray.data", "ray.train.torch", "pipeline.training.launch", "pipeline.scoring.model")
 
-# Otherwise glibc returns each batch's arrays to the system, and faults them in again.
-KEEP_FREED_MEMORY = {
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(512 << 20),
-    "MALLOC_TOP_PAD_": str(64 << 20),  # the same for threads other than the first, as Ray Train's
-}
-PRIVATE_ENVIRONMENT = KEEP_FREED_MEMORY | {
+PRIVATE_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",  # other users of the machine can reach loopback too

@@ -22,6 +22,7 @@ from ray.data import DataContext, Datasource, ReadTask, read_datasource
 from ray.data.block import BlockMetadata
 
 from pipeline import progress
+from pipeline.allocator import keep_freed_memory
 from pipeline.errors import RunError
 
 STALL_SECONDS = 1800
@@ -149,6 +150,7 @@ class _Tasks(Datasource):
 
 
 def _perform(work: ray.ObjectRef, item: Any, outputs: int) -> Iterator[pa.Table]:
+    keep_freed_memory()
     os.nice(max(0, READER_NICENESS - os.nice(0)))
     try:
         results = ray.get(work)(item)

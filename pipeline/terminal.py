@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from rich.console import Console, RenderableType
 
 from pipeline import progress
+from pipeline.allocator import keep_freed_memory
 from pipeline.errors import RunError
 
 REFUSED = 3  # the command worked, and its answer is no
@@ -33,6 +34,7 @@ def perform(
     for fd in (1, 2):
         os.dup2(descriptor, fd)
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s %(message)s")
+    keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         result = action()

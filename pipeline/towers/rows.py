@@ -44,6 +44,14 @@ class Rows:
         return self.on_host and bool((self.domain.diff() >= 0).all())
 
     @cached_property
+    def only(self) -> int | None:
+        """The domain of all the rows, if they are known to have one."""
+        if not (self.on_host and len(self.domain)):
+            return None
+        least, most = map(int, self.domain.aminmax())
+        return least if least == most else None
+
+    @cached_property
     def counts(self) -> Tensor:
         """[K]: the rows in each domain, padding included."""
         zeros = self.domain.new_zeros(self.domains)  # bincount would wait for a GPU
@@ -77,6 +85,8 @@ class Rows:
             return table
         if table.requires_grad and torch.is_grad_enabled():
             return _Lookup.apply(table, self)
+        if self.only is not None:
+            return table[self.only : self.only + 1]
         return table.index_select(0, self.domain)
 
     def affine(self, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
@@ -93,7 +103,7 @@ class _Lookup(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, rows: Rows) -> Tensor:
         ctx.rows = rows
-        return rows.lookup(table)
+        return table.index_select(0, rows.domain)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
@@ -108,7 +118,8 @@ class _Affine(torch.autograd.Function):
         ctx.rows, ctx.groups = rows, len(scale)
         scale, shift = rows.lookup(scale), rows.lookup(shift)
         ctx.save_for_backward(x, scale)
-        return shift.addcmul_(x, scale) if ctx.groups > 1 else torch.addcmul(shift, x, scale)
+        is_copy = len(shift) > 1
+        return shift.addcmul_(x, scale) if is_copy else torch.addcmul(shift, x, scale)
 
     @staticmethod
     @torch.autograd.function.once_differentiable

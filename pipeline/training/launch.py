@@ -12,7 +12,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from pipeline import progress
 from pipeline.cluster import Crew
 from pipeline.errors import RunError
-from pipeline.localray import KEEP_FREED_MEMORY
 from pipeline.passes import STALL_SECONDS, stalled
 from pipeline.training.assignment import Assignment
 from pipeline.training.feed import Feed, Supply
@@ -123,7 +122,6 @@ def _fit(feed: Any, crew: Crew, retries: int) -> None:
         resources_per_worker={"CPU": crew.cpus, "memory": 1 << 20, "GPU": int(crew.use_gpu)},
     )
     failures = FailureConfig(retries, controller_failure_limit=5, max_preemption_failures=100)
-    environment = {"env_vars": KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": str(crew.threads)}}
     # The workers write checkpoints themselves, so Ray Train keeps only its own notes here.
     with tempfile.TemporaryDirectory(dir=crew.scratch, ignore_cleanup_errors=True) as notes:
         TorchTrainer(
@@ -131,7 +129,5 @@ def _fit(feed: Any, crew: Crew, retries: int) -> None:
             train_loop_config={"feed": feed, "use_gpu": crew.use_gpu, "threads": crew.threads},
             torch_config=OneMachineConfig(folder=notes) if crew.is_private else TorchConfig(),
             scaling_config=scaling,
-            run_config=RunConfig(
-                storage_path=notes, failure_config=failures, worker_runtime_env=environment
-            ),
+            run_config=RunConfig(storage_path=notes, failure_config=failures),
         ).fit()

@@ -17,7 +17,7 @@ from pipeline.job import MAX_DOMAINS
 
 WINDOW_ROWS = 1 << 21
 WINDOW_SLICES = 16  # at least, so that a log sorted by site or time is mixed
-WINDOW_STEPS = 256  # at least, so that a large batch keeps many readers busy
+WINDOW_STEPS = 128  # at least, so that a large batch keeps many readers busy
 STRETCH_ROWS = 1 << 15  # that a worker puts in order at a time; so few stay in its cache
 
 

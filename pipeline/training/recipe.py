@@ -42,7 +42,8 @@ class Recipe:
 
 
 def cold_recipe(settings: Train, rows: int, clicks: int) -> Recipe:
-    batch_size = min(max(2 ** int(math.log2(rows**0.6 / 1.2)), 16), 65_536)
+    wanted = min(rows ** (2 / 3) / 2.4, 6 * math.sqrt(rows))
+    batch_size = min(max(2 ** int(math.log2(wanted)), 16), 65_536)
     batch_size = batch_size if settings.batch_size == "auto" else settings.batch_size
     epochs = max(1, min(MOST_EPOCHS, round((ROWS_TO_LEARN_FROM / rows) ** 1.25)))
     patience = math.ceil(PATIENT_STEPS * batch_size / rows)

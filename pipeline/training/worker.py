@@ -13,6 +13,7 @@ from ray.train import get_context
 from ray.train.torch import TorchConfig, get_device
 from ray.train.torch.config import _set_torch_distributed_env_vars
 
+from pipeline.allocator import keep_freed_memory
 from pipeline.errors import RunError
 from pipeline.training.fbgemm import require_fbgemm
 from pipeline.training.threads import tune_threads
@@ -20,6 +21,7 @@ from pipeline.training.threads import tune_threads
 
 def serve(config: dict[str, Any]) -> None:
     feed = config["feed"]
+    keep_freed_memory()
     with suppress(RunError):  # met again below, when there is an assignment to fail
         _loop_class(config["use_gpu"])
     finished = 0
