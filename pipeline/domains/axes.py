@@ -26,7 +26,7 @@ class Axis:
         return len(self.points) + 1 + self.continuous
 
     def values(self, rows: pa.Table) -> np.ndarray:
-        return rows[(number_of if self.continuous else id_of)(self.column)].to_numpy()
+        return np.asarray(rows[(number_of if self.continuous else id_of)(self.column)])
 
     def levels(self, values: np.ndarray) -> np.ndarray:
         found = self.points.searchsorted(values)

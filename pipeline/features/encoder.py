@@ -41,7 +41,7 @@ class Encoder:
         count, singles = len(rows), len(self.inputs.ids)
         slots = np.empty((count, singles), np.int32)
         if singles:
-            columns = [rows[id_of(name)].to_numpy() for name in self.inputs.ids]
+            columns = [np.asarray(rows[id_of(name)]) for name in self.inputs.ids]
             step = max(256, _CACHED_KEYS // singles)
             for start in range(0, count, step):
                 keys = np.array([column[start : start + step] for column in columns])
@@ -56,7 +56,7 @@ class Encoder:
             bags.append(Bag(found, offsets))
         numbers = np.empty((count, len(self.knots)), np.float32)
         for place, (name, knots) in enumerate(zip(self.inputs.numbers, self.knots, strict=True)):
-            values = rows[number_of(name)].to_numpy()
+            values = np.asarray(rows[number_of(name)])
             numbers[:, place] = np.interp(values, knots, self._places[place])
             numbers[np.isnan(values), place] = -1
         return Encoded(slots, tuple(bags), numbers)

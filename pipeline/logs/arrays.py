@@ -89,13 +89,14 @@ def list_parts(lists: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """Any kind of list as its items, end to end, and offsets[rows + 1]. A null list is empty."""
     if lists.null_count == 0 and isinstance(lists, pa.ListArray | pa.LargeListArray) and len(lists):
         offsets = lists.offsets.to_numpy().astype(np.int64)
+        items = lists.values.slice(offsets[0], offsets[-1] - offsets[0])
         offsets -= offsets[0]
     else:
-        offsets = offsets_of(lists.value_lengths().fill_null(0).to_numpy())
+        items, offsets = lists.flatten(), offsets_of(lists.value_lengths().fill_null(0).to_numpy())
     if offsets[-1] > MAX_LIST_ITEMS and (longest := np.diff(offsets).max()) > MAX_LIST_ITEMS:
         cure = f"the limit is {MAX_LIST_ITEMS:,}, so keep only the latest items"
         raise ColumnFault(f"holds a list of {longest:,} items", cure)
-    return lists.flatten(), offsets
+    return items, offsets
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:

@@ -60,6 +60,23 @@ def canonical_schema(columns: Columns) -> pa.Schema:
     return pa.schema(conversion.target for conversion in conversions(columns))
 
 
+@dataclass(frozen=True)
+class Arrays:
+    """A canonical table's columns, loose. For a few rows a table costs more than its values."""
+
+    by_name: dict[str, pa.Array | np.ndarray]
+    rows: int
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __getitem__(self, which: str | slice) -> Any:
+        if isinstance(which, str):
+            return self.by_name[which]
+        parts = {name: values[which] for name, values in self.by_name.items()}
+        return Arrays(parts, len(range(self.rows)[which]))
+
+
 def canonical(
     table: pa.Table, columns: Columns, place: str = "the table", *, fill: bool = False
 ) -> pa.Table:
@@ -67,9 +84,16 @@ def canonical(
 
     With `fill`, a feature that the table lacks is null, and no error.
     """
+    arrays = converted(table, columns, place, fill=fill).by_name
+    return pa.table(arrays, canonical_schema(columns)) if arrays else table.select([])
+
+
+def converted(
+    table: pa.Table, columns: Columns, place: str = "the table", *, fill: bool = False
+) -> Arrays:
     index_of = table.schema.get_field_index
     fields = None
-    arrays = []
+    arrays = {}
     for conversion in conversions(columns):
         name = conversion.source
         try:
@@ -81,16 +105,10 @@ def canonical(
                 values = pa.nulls(len(table))
             else:
                 raise no_such_column(place, name, (field.name for field in fields.all))
-            result = conversion.convert(values)
+            arrays[conversion.target.name] = conversion.convert(values)
         except ColumnFault as fault:
             raise fault.at(place, name) from None
-        if isinstance(result, np.ndarray):
-            buffers = [None, pa.py_buffer(result)]  # half the cost of `pa.array`
-            result = pa.Array.from_buffers(conversion.target.type, len(result), buffers, 0)
-        arrays.append(result)
-    if not arrays:
-        return table.select([])
-    return pa.Table.from_arrays(arrays, schema=canonical_schema(columns))
+    return Arrays(arrays, len(table))
 
 
 def as_table(data: Any) -> pa.Table:

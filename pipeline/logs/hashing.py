@@ -27,11 +27,11 @@ def uniform(values: np.ndarray, salt: int) -> np.ndarray:
     return (mix(salted) >> np.uint64(11)) * 2.0**-53
 
 
-def flat_keys(column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+def flat_keys(column: pa.ChunkedArray | pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """A canonical list column as its keys, end to end, and offsets[rows + 1] into them."""
-    lists = column.combine_chunks()
+    lists = column if isinstance(column, pa.Array) else column.combine_chunks()
     offsets = lists.offsets.to_numpy()
-    return lists.flatten().to_numpy(), offsets - offsets[0]
+    return lists.values.to_numpy()[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
 def row_hash(rows: pa.Table, inputs: Columns) -> np.ndarray:
@@ -44,12 +44,12 @@ def row_hash(rows: pa.Table, inputs: Columns) -> np.ndarray:
 
 def _hash_parts(rows: pa.Table, inputs: Columns) -> Iterable[np.ndarray]:
     for name in sorted(inputs.ids, key=str.casefold):
-        yield rows[id_of(name)].to_numpy()
+        yield np.asarray(rows[id_of(name)])
     for name in sorted(inputs.bags, key=str.casefold):
         keys, offsets = flat_keys(rows[id_of(name)])
         yield np.diff(np.concatenate([np.zeros(1, np.uint64), np.cumsum(mix(keys))])[offsets])
     for name in sorted(inputs.numbers, key=str.casefold):
         # In single precision, so that a file of floats and one of doubles agree; + 0 ends -0.0.
         with np.errstate(over="ignore"):
-            numbers = rows[number_of(name)].to_numpy().astype(np.float32) + np.float32(0)
+            numbers = np.asarray(rows[number_of(name)]).astype(np.float32) + np.float32(0)
         yield np.where(np.isnan(numbers), -1, numbers.view(np.int32)).astype(np.int64)

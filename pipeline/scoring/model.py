@@ -11,7 +11,7 @@ import pyarrow as pa
 import torch
 
 from pipeline.features.encoded import Encoded
-from pipeline.logs.canonical import as_table, canonical
+from pipeline.logs.canonical import as_table, converted
 from pipeline.modelfiles import ModelFiles
 from pipeline.network import BagTensors, Network, pool
 from pipeline.scoring.local_copy import local_copy
@@ -66,11 +66,11 @@ class Model:
 
     def predict(self, data: Any) -> np.ndarray:
         """The click probability of each row of an Arrow table, a data frame or a dict of lists."""
-        return sigmoid(self.score(canonical(as_table(data), self._columns))[0])
+        return sigmoid(self.score(converted(as_table(data), self._columns))[0])
 
     def predict_domain(self, data: Any) -> np.ndarray:
         """The domain of each row."""
-        return self._partition.assign(canonical(as_table(data), self._columns))
+        return self._partition.assign(converted(as_table(data), self._columns))
 
     def score(self, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Logits and domains for a canonical table."""
