@@ -4,26 +4,44 @@ import json
 import os
 import sys
 import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from benchmarks.services import sheltered_home
 from pipeline.allocator import keep_freed_memory
-from pipeline.cluster import connect
+from pipeline.localray import PRIVATE_ENVIRONMENT, private_ray
 
 
 def ray() -> None:
-    """Ray starts, and an empty Ray Train job reads one batch."""
-    with connect() as crew:
-        import ray.data
-        from ray.train import RunConfig, get_dataset_shard
-        from ray.train.torch import TorchTrainer
+    """Ray starts in its usual way, and an empty Ray Train job reads one batch."""
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        os.environ.update(PRIVATE_ENVIRONMENT, HOME=str(sheltered_home(Path(folder))))
+        import ray
 
-        from pipeline.training.worker import OneMachineConfig
+        ray.init("local", include_dashboard=False, _temp_dir=folder)
+        _empty_job(folder)
+        ray.shutdown()
 
-        TorchTrainer(
-            lambda: next(iter(get_dataset_shard("train").iter_batches())),
-            datasets={"train": ray.data.range(1_000)},
-            torch_config=OneMachineConfig(folder=crew.scratch),
-            run_config=RunConfig(storage_path=crew.scratch),
-        ).fit()
+
+def forked() -> None:
+    """The same job on mdctr's own private Ray, which starts sooner."""
+    with private_ray(os.cpu_count()) as folder:
+        _empty_job(folder)
+
+
+def _empty_job(folder: str) -> None:
+    import ray.data
+    from ray.train import RunConfig, get_dataset_shard
+    from ray.train.torch import TorchTrainer
+
+    from pipeline.training.worker import OneMachineConfig
+
+    TorchTrainer(
+        lambda: next(iter(get_dataset_shard("train").iter_batches())),
+        datasets={"train": ray.data.range(1_000)},
+        torch_config=OneMachineConfig(folder=folder),
+        run_config=RunConfig(storage_path=folder),
+    ).fit()
 
 
 def steps(job_file: str, model_folder: str) -> None:
@@ -71,4 +89,4 @@ def steps(job_file: str, model_folder: str) -> None:
 
 
 if __name__ == "__main__":
-    {"ray": ray, "steps": steps}[sys.argv[1]](*sys.argv[2:])
+    {"ray": ray, "forked": forked, "steps": steps}[sys.argv[1]](*sys.argv[2:])

@@ -1,13 +1,15 @@
 """Against peers: whole commands from parquet to test AUC, accuracy, and the metric's solver."""
 
 import json
+import os
 import time
 from math import ceil
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
-from benchmarks.workloads import ROOT, Bench, mdctr, timed
+from benchmarks.workloads import ROOT, THREADS_APART, Bench, mdctr, timed
 from pipeline import load_job
 from pipeline.domains.xing import scatter, xing_metric
 
@@ -114,9 +116,10 @@ def _ours(job: str, *overrides: str) -> dict[str, Any]:
 
 
 def _theirs(peer: str, model: str, job: str, *options: object) -> dict[str, Any]:
-    run = timed([PEER_PYTHON, PEERS / f"run_{peer}.py", job, "--model", model, *options])
+    with patch.dict(os.environ, THREADS_APART):
+        run = timed([PEER_PYTHON, PEERS / f"run_{peer}.py", job, "--model", model, *options])
     return {"seconds": run.seconds} | {
-        key: run.result[key] for key in ("valid_auc", "test_auc", "test_logloss")
+        key: run.result[key] for key in ("valid_auc", "test_auc", "test_logloss", "loader_seconds")
     }
 
 

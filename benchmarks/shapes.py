@@ -1,8 +1,10 @@
 """Every command on logs of shapes that nothing was tuned on, and a very large table."""
 
 import shutil
-from collections.abc import Callable
-from dataclasses import replace
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from benchmarks.workloads import LARGE, MDCTR, Bench, mdctr, timed
+from benchmarks.workloads import LARGE, MDCTR, Bench, Measured, mdctr, timed
 from pipeline.logs import synthetic
-
-ROWS = 500_000
 
 
 def _string_ids(log: pa.Table) -> pa.Table:
@@ -39,46 +39,80 @@ def _many_features(log: pa.Table) -> pa.Table:
     return log
 
 
-SHAPES: dict[str, tuple[str, Callable[[pa.Table], pa.Table], int]] = {
-    # design, change, rows in a file
-    "string ids": ("demo", _string_ids, 125_000),
-    "lists of 100": ("demo", _long_lists, 125_000),
-    "200 features": ("demo", _many_features, 125_000),
-    "skewed domains": ("unequal", lambda log: log, 125_000),
-    "2,500 files": ("demo", lambda log: log, 200),
+def _unchanged(log: pa.Table) -> pa.Table:
+    return log
+
+
+@dataclass(frozen=True)
+class Shape:
+    change: Callable[[pa.Table], pa.Table] = _unchanged
+    design: str = "demo"
+    rows: int = 500_000
+    file_rows: int = 125_000
+
+
+SHAPES = {
+    "20,000 rows": Shape(rows=20_000),
+    "plain": Shape(),
+    "string ids": Shape(_string_ids),
+    "lists of 100": Shape(_long_lists),
+    "200 features": Shape(_many_features),
+    "skewed domains": Shape(design="unequal"),
+    "2,500 files": Shape(file_rows=200),
+    "4 million rows": Shape(rows=4_000_000),
 }
+DAYS = ("2026-01-01", "2026-01-02")
 
 
-def measure(bench: Bench) -> dict[str, Any]:
-    """Seconds for each whole command, with the job that `init` writes and one epoch."""
+def measure(bench: Bench, names: Iterable[str] = SHAPES) -> dict[str, Any]:
     figures = {}
-    for number, (name, (design, change, file_rows)) in enumerate(SHAPES.items()):
-        folder = _emptied(bench, f"shape-{number}")
-        plan = replace(synthetic.DESIGNS[design], users=LARGE.users)
-        log = change(synthetic.generate(plan, ROWS).drop_columns("true_domain"))
-        for start in range(0, ROWS, file_rows):
-            pq.write_table(log.slice(start, file_rows), folder / "logs" / f"{start}.parquet")
-        job = folder / "job.yaml"
-        init = timed(
-            ["sh", "-c", '"$@" > "$0"', job, *MDCTR, "init", folder / "logs", "--label", "click"]
-        )
-        settings = job, f"output={folder}", "train.epochs=1"
-        check, run = mdctr("check", *settings), mdctr("run", *settings)
-        predict = mdctr(
-            "predict", run.result["model"], folder / "logs", "--output", folder / "scores"
-        )
-        figures[name] = {
-            "init": init.seconds,
-            "check": check.seconds,
-            "run": run.seconds,
-            "run again": mdctr("run", *settings).seconds,
-            "predict": predict.seconds,
-            "stages": run.result["seconds"],
-            "features": len(run.result["data"]["features"]),
-            "train_rows_per_second": run.result["train"]["rows_per_second"],
-        }
+    for name in names:
+        folder = _emptied(bench, "shape")
+        _write(SHAPES[name], folder / "logs")
+        figures[name] = _commands(folder)
+        print(f"{name}: {figures[name]}", file=sys.stderr)
         shutil.rmtree(folder)
     return figures
+
+
+def _write(shape: Shape, logs: Path) -> None:
+    design = replace(synthetic.DESIGNS[shape.design], users=LARGE.users)
+    for number, day in enumerate(DAYS):
+        (logs / f"date={day}").mkdir()
+        rows = synthetic.generate(design, shape.rows // len(DAYS), number)
+        log = shape.change(rows.drop_columns("true_domain"))
+        for start in range(0, len(log), shape.file_rows):
+            file = logs / f"date={day}" / f"{start}.parquet"
+            pq.write_table(log.slice(start, shape.file_rows), file)
+
+
+def _commands(folder: Path) -> dict[str, Any]:
+    """Seconds for each whole command, with the job that `init` writes and one epoch."""
+    logs, file = folder / "logs", folder / "job.yaml"
+    init = timed(["sh", "-c", '"$@" > "$0"', file, *MDCTR, "init", logs, "--label", "click"])
+    job = file, f"output={folder / 'output'}", "train.epochs=1", "retrain.window_days=1"
+    runs = {"init": init, "check": mdctr("check", *job), "run": mdctr("run", *job)}
+    metrics = runs["run"].result
+    runs["predict"] = mdctr("predict", metrics["model"], logs, "--output", folder / "scores")
+    runs["resume"] = _resume(job, Path(metrics["model"]).parent)
+    runs["partition"] = mdctr("partition", *job, "name=domains")
+    runs["compare"] = mdctr("compare", *job, "--seeds=1", "--partition=auto", "--tower=star")
+    mdctr("retrain", *job, "name=nightly", "--date", DAYS[0])
+    runs["retrain"] = mdctr("retrain", *job, "name=nightly", "--date", DAYS[1], check=False)
+    assert runs["retrain"].result["night"]["start"] == "warm", runs["retrain"].messages
+    return {name: run.seconds for name, run in runs.items()} | {
+        "stages": metrics["seconds"],
+        "features": len(metrics["data"]["features"]),
+        "train_rows_per_second": metrics["train"]["rows_per_second"],
+    }
+
+
+def _resume(job: Sequence[object], run: Path) -> Measured:
+    """Goes on from the last checkpoint, as if the driver had been killed just after it."""
+    shutil.rmtree(run / "model")
+    for name in ("metrics", "stages/train", "stages/export", "stages/evaluate"):
+        (run / f"{name}.json").unlink()
+    return mdctr("run", *job)
 
 
 def large_tables(bench: Bench, ids: int = 2_200_000, dim: int = 512) -> dict[str, Any]:
@@ -112,7 +146,7 @@ def large_tables(bench: Bench, ids: int = 2_200_000, dim: int = 512) -> dict[str
     }
 
 
-def _emptied(bench: Bench, name: str) -> Any:
+def _emptied(bench: Bench, name: str) -> Path:
     shutil.rmtree(bench.work / name, ignore_errors=True)
     (bench.work / name / "logs").mkdir(parents=True)
     return bench.work / name

@@ -24,9 +24,13 @@ def tower_steps(bench: Bench) -> dict[str, Any]:
 
 
 def startup(bench: Bench) -> dict[str, Any]:
-    demo = mdctr("demo", "--fresh", f"output={bench.work / 'output'}")
-    bare = timed([sys.executable, "-m", "benchmarks.bare", "ray"])
-    return {"demo": demo.seconds, "stages": demo.result["seconds"], "bare": bare.seconds}
+    shutil.rmtree(bench.work / "output" / "demo", ignore_errors=True)
+    demo = mdctr("demo", f"output={bench.work / 'output'}")
+    floors = {
+        name: timed([sys.executable, "-m", "benchmarks.bare", name]).seconds
+        for name in ("ray", "forked")
+    }
+    return {"demo": demo.seconds, "stages": demo.result["seconds"], **floors}
 
 
 def feed_and_predict(bench: Bench) -> dict[str, Any]:
@@ -56,7 +60,7 @@ def latency(bench: Bench) -> dict[str, Any]:
     import torch
 
     from pipeline import Model
-    from pipeline.logs.canonical import canonical
+    from pipeline.logs.canonical import converted
 
     metrics = mdctr("demo", f"output={bench.work / 'output'}").result
     model = Model.load(metrics["model"])
@@ -65,7 +69,7 @@ def latency(bench: Bench) -> dict[str, Any]:
     figures = {}
     for size in (1, 500):
         rows = log.take(np.arange(size))
-        table = canonical(rows, model._columns)
+        table = converted(rows, model._columns)
         encoded, domains = model._encoder.encode(table), model._partition.assign(table)
         calls = (lambda r=rows: model.predict(r)), lambda e=encoded, d=domains: model._logits(e, d)
         turns = [[_seconds(call) for call in calls] for _ in range(2_000)]

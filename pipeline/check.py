@@ -11,9 +11,9 @@ from pipeline.job import Job
 from pipeline.logs.columns import id_of
 from pipeline.logs.hashing import flat_keys
 from pipeline.logs.reading import read
-from pipeline.preflight import preflight
 from pipeline.runfolder import model_root
 from pipeline.storage import require_writable
+from pipeline.training.hire import preflight
 from pipeline.training.tables import bytes_per_worker, plan_tables
 
 SAMPLE_PIECES = 4
@@ -23,7 +23,7 @@ def check_job(job: Job) -> dict[str, Any]:
     """Ids are counted in a few pieces and scaled up, so tables of a large log are estimates."""
     with progress.stage("scan") as stage:
         inputs = open_inputs(job)
-        preflight(job)
+        preflight(job.train)
         require_writable(model_root(job))
         stage.outcome = inputs.summary
     if cluster.is_given():

@@ -79,7 +79,7 @@ def init(
     name: Annotated[str | None, typer.Option(help="The model's name.")] = None,
 ) -> None:
     """Print a commented job file, inferred from the logs."""
-    perform(_call("infer.infer_job", data, label, name), str.rstrip)
+    perform(_call("drafting.draft.draft_job", data, label, name), str.rstrip)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """What a job reads: its logs and the role of each column, checked from the footers alone."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -81,6 +82,8 @@ class Inputs:
 
 def open_inputs(job: Job) -> Inputs:
     places = {"train": job.data.train, "valid": job.data.valid, "test": job.data.test}
+    for split, where in places.items():
+        _require_apart(job, split, where)
     files = {split: list_files(where) for split, where in places.items() if where}
     training = {file.location for file in files["train"]}
     for split in files.keys() - {"train"}:
@@ -91,6 +94,17 @@ def open_inputs(job: Job) -> Inputs:
                     "model would be judged on rows it trained on. Narrow data.train."
                 )
     return inputs_of(job, {split: scan(found) for split, found in files.items()})
+
+
+def _require_apart(job: Job, split: str, places: Iterable[str]) -> None:
+    root = f"{Location.of(job.output) / job.name}/"
+    for place in map(Location.of, places):
+        below = root.removeprefix(f"{place}/")
+        if below != root and not re.search(r"(^|/)[._]", below):  # listings pass over those
+            raise UserError(
+                f"{root[:-1]}: the model's files would go into data.{split}, and be taken for "
+                "logs from then on. Choose another output or name."
+            )
 
 
 def inputs_of(job: Job, logs: dict[str, Log]) -> Inputs:

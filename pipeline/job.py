@@ -39,6 +39,7 @@ Place = Annotated[str, BeforeValidator(str), Field(min_length=1), AfterValidator
 Places = Annotated[tuple[Place, ...], Listed]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Auto = Literal["auto"]
+TowerName = Literal["star", "adasparse", "mlp"]
 
 
 class Section(BaseModel):
@@ -156,7 +157,7 @@ class Domains(Section):
 class Network(Section):
     """The embeddings and the tower."""
 
-    tower: Literal["star", "adasparse", "mlp"] = "star"
+    tower: TowerName = "star"
     """The network above the embeddings. `mlp` ignores domains."""
     embedding_dim: int = Field(16, ge=4, le=1024, multiple_of=4)
     """The width of each feature's embedding."""

@@ -13,9 +13,9 @@ from pipeline.errors import UserError
 from pipeline.logs.listing import list_files
 from pipeline.logs.scan import scan
 from pipeline.modelfiles import ModelFiles
+from pipeline.probability import sigmoid
 from pipeline.scoring.annotate import Annotation, Annotator
 from pipeline.scoring.handle import Scorer
-from pipeline.scoring.metrics import sigmoid
 from pipeline.storage import Location
 
 

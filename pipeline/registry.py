@@ -67,6 +67,10 @@ class Registry:
         return [file for file in (self.root / "registry").children() if _NAME.fullmatch(file.name)]
 
 
+def live_in(history: list[Entry]) -> str | None:
+    return history[-1].live if history else None
+
+
 def succession(history: list[Entry]) -> list[Entry]:
     """The publications that stand, oldest first: the live one is last, its rollback target next."""
     standing: list[Entry] = []

@@ -6,10 +6,9 @@ from typing import Any
 from pipeline import progress
 from pipeline.inputs import Inputs, open_inputs
 from pipeline.job import Job
-from pipeline.preflight import preflight
-from pipeline.registry import Entry, Registry
+from pipeline.registry import Entry, Registry, live_in
 from pipeline.runfolder import RunFolder, model_root, run_id
-from pipeline.training.hire import hire
+from pipeline.training.hire import hire, preflight
 
 
 def run_job(job: Job, fresh: bool = False) -> dict[str, Any]:
@@ -24,7 +23,7 @@ def run_job(job: Job, fresh: bool = False) -> dict[str, Any]:
     """
     with progress.stage("scan") as scan:
         inputs = open_inputs(job)
-        preflight(job)
+        preflight(job.train)
         run = RunFolder.open(model_root(job) / "runs", run_id(job, inputs.files), job, fresh)
         scan.outcome, run.seconds["scan"] = inputs.summary, scan.seconds
     if run.is_finished:
@@ -54,8 +53,8 @@ def _publish(run: RunFolder, registry: Registry) -> None:
     def unless_known(history: list[Entry]) -> Entry | None:
         if not any(entry.run == run.id for entry in history):
             return Entry("publish", run.id, details={"auc": run.metrics()["test"]["auc"]})
-        if history[-1].live != run.id:
-            progress.note(f"The live model stays {history[-1].live}. `mdctr publish` changes that.")
+        if live_in(history) != run.id:
+            progress.note(f"The live model stays {live_in(history)}. `mdctr publish` changes that.")
         return None
 
     registry.append(unless_known)

@@ -36,6 +36,7 @@ def perform(
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s %(message)s")
     keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    is_log_named = False
     try:
         result = action()
         with suppress(BrokenPipeError):
@@ -45,9 +46,9 @@ def perform(
                 _console(out).print(show(result))
         code = REFUSED if is_refusal(result) else 0
     except RunError as error:
-        if error.__cause__:
+        if is_log_named := error.__cause__ is not None:
             traceback.print_exception(error.__cause__)
-        where = f"\nDetails: {log}" if error.__cause__ else ""
+        where = f"\nDetails: {log}" if is_log_named else ""
         progress.console.print(f"mdctr: {error}{where}")
         code = error.exit_status
     except KeyboardInterrupt:
@@ -55,12 +56,12 @@ def perform(
         code = INTERRUPTED
     except Exception:
         progress.console.print(f"{traceback.format_exc()}mdctr failed. Ray's output is in {log}")
-        code = 1
+        code, is_log_named = 1, True
     if code in (1, INTERRUPTED) and "--fresh" in sys.argv:
         progress.console.print("To go on and not start over, leave out --fresh.")
     sys.stdout.flush()
     sys.stderr.flush()
-    if not os.fstat(descriptor).st_size:
+    if not is_log_named:
         os.remove(log)
     os._exit(code)  # everything is saved, and tearing down torch and Ray takes a second
 

@@ -51,6 +51,15 @@ def test_a_mistake_is_one_short_message_before_ray_loads(
     assert len(done.stderr.splitlines()) == 1
 
 
+@pytest.mark.parametrize("inside", ["output={log}/models", "output={log.parent} name={log.name}"])
+def test_a_model_is_never_written_among_its_logs(mdctr, job_file, log, inside):
+    before = sorted(log.rglob("*"))
+    done = mdctr("run", job_file, *inside.format(log=log).split())
+    assert done.returncode == 2
+    assert "would go into data.train" in done.stderr
+    assert sorted(log.rglob("*")) == before
+
+
 def test_a_bad_label_that_no_footer_shows_is_named_from_inside_ray(mdctr, tmp_path):
     rows = pa.table({"click": [0, 1, 2, 1] * 50, "ad": range(200)})
     pq.write_table(rows, tmp_path / "log.parquet", write_statistics=False)
@@ -94,7 +103,9 @@ def test_the_demo_listens_on_loopback_stops_cleanly_and_goes_on(mdctr, tmp_path)
 
     wait_until(lambda: all(map(is_gone, started)), seconds=20)
 
-    done = mdctr(*arguments, cwd=tmp_path)
+    (tmp_path / "tmp").mkdir()
+    done = mdctr(*arguments, cwd=tmp_path, env=os.environ | {"TMPDIR": str(tmp_path / "tmp")})
+    assert not list(tmp_path.glob("tmp/mdctr-*"))
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["test"]["rows"] == 6_000
     assert "Training goes on from step" in done.stderr

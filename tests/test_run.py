@@ -12,8 +12,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from pipeline import Model, run_job
 from pipeline.check import check_job
+from pipeline.drafting.draft import draft_job
 from pipeline.errors import RunError
-from pipeline.infer import infer_job
 from pipeline.inputs import open_inputs
 from pipeline.jobfile import load_job
 from pipeline.logs import synthetic
@@ -171,7 +171,7 @@ def test_the_job_that_init_writes_passes_check_and_runs(tmp_path):
     words = np.where(rows["click"].to_numpy() == (np.arange(4_000) % 10 > 0), "Loved", "Hated")
     text = [f"{word} it, said visitor number {n % 977} of the day" for n, word in enumerate(words)]
     pq.write_table(rows.append_column("review", [text]), tmp_path / "log.parquet")
-    (tmp_path / "job.yaml").write_text(infer_job([str(tmp_path / "log.parquet")], "click"))
+    (tmp_path / "job.yaml").write_text(draft_job([str(tmp_path / "log.parquet")], "click"))
     job = load_job(tmp_path / "job.yaml", [f"output={tmp_path}/out"])
     assert job.features.text == ("review",)
     checked, metrics = check_job(job), run_job(job)

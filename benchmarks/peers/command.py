@@ -10,6 +10,8 @@ import numpy as np
 from encoding import Log, Split, read_log
 from sklearn.metrics import log_loss, roc_auc_score
 
+LOADING: list[float] = []  # seconds for each batch: all that a faster loader could save
+
 
 @dataclass(frozen=True)
 class Fitted:
@@ -42,5 +44,6 @@ def run(peer: str, models: Sequence[str], fit: Callable[[Log, argparse.Namespace
         "test_logloss": log_loss(log.test.labels, scores),
         "epochs": fitted.epochs,
         "train_seconds": seconds,
+        "loader_seconds": sum(LOADING),
     }
     print(json.dumps(result))

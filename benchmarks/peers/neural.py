@@ -1,9 +1,11 @@
 """What the neural peers have alike: the model's size, the loader and PyTorch's fast settings."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 
 import torch
+from command import LOADING
 from encoding import Split
 
 EMBEDDING_DIM = 16
@@ -17,7 +19,7 @@ ADAM = {"lr": 1e-3, "fused": True}
 
 def prepare_torch(seed: int) -> None:
     torch.set_flush_denormal(True)  # decayed embeddings of rare ids would slow every step
-    torch.set_num_threads(len(os.sched_getaffinity(0)))
+    torch.set_num_threads(len(os.sched_getaffinity(os.getppid())))
     torch.manual_seed(seed)
 
 
@@ -43,5 +45,8 @@ class Batches:
     def __iter__(self) -> Iterator[object]:
         order = (torch.randperm if self.size else torch.arange)(len(self.labels))
         for rows in order.tensor_split(len(self)):  # even, as batch norm fails on a last lone row
+            started = time.perf_counter()
             inputs = {name: values[rows].nan_to_num_() for name, values in self.columns.items()}
-            yield self.pack(inputs, self.labels[rows])
+            batch = self.pack(inputs, self.labels[rows])
+            LOADING.append(time.perf_counter() - started)
+            yield batch

@@ -49,7 +49,7 @@ def fit(log: Log, options: Namespace) -> Fitted:
         "objective": "binary",
         "metric": "auc",
         "seed": options.seed,
-        "num_threads": len(os.sched_getaffinity(0)),
+        "num_threads": len(os.sched_getaffinity(os.getppid())),
         "verbosity": -1,
     }
     categorical = list(range(len(log.ids)))

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from pipeline.domains.evidence import FOLDS, OverBlocks, Rows
-from pipeline.domains.logistic import log_loss
+from pipeline.probability import log_loss
 
 # TRAINS[t, j, f] says whether fold f trains the model that is tested on fold j, in the trial that
 # holds fold t out altogether. The last trial holds nothing out.

@@ -10,10 +10,11 @@ import pyarrow as pa
 from scipy import sparse
 
 from pipeline.domains.axes import Axis, levels_of
-from pipeline.domains.logistic import fit_logistic, sigmoid
+from pipeline.domains.logistic import fit_logistic
 from pipeline.domains.tokens import indicators, token_rows, tokens, tokens_per_row
 from pipeline.logs.columns import Columns
 from pipeline.logs.hashing import uniform
+from pipeline.probability import sigmoid
 
 OverBlocks = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 

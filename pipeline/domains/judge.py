@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from pipeline.domains.evidence import FOLDS, STRIPES, Evidence, Rows, pooled_logits
-from pipeline.domains.logistic import fit_logistic, log_loss, sigmoid
+from pipeline.domains.logistic import fit_logistic
+from pipeline.probability import log_loss, sigmoid
 
 JUDGED_ROWS = 120_000
 JUDGED_ENTRIES = 1_200_000

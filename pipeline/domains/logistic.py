@@ -3,13 +3,7 @@
 import numpy as np
 from scipy import optimize, sparse
 
-
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(logits / 2)
-
-
-def log_loss(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return np.maximum(logits, 0) - logits * labels + np.log1p(np.exp(-np.abs(logits)))
+from pipeline.probability import log_loss, sigmoid
 
 
 def fit_logistic(

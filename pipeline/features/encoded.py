@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.logs.arrays import offsets_of
+
 
 @dataclass(frozen=True)
 class Bag:
@@ -20,7 +22,7 @@ class Bag:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Bag":
         starts, stops = self.offsets[:-1][rows], self.offsets[1:][rows]
-        offsets = _offsets(stops - starts)
+        offsets = offsets_of(stops - starts)
         if isinstance(rows, slice):
             return Bag(
                 self.slots[starts[0] : stops[-1]] if len(starts) else self.slots[:0], offsets
@@ -66,14 +68,8 @@ def concatenate(parts: Sequence[Encoded]) -> Encoded:
         return np.concatenate([getattr(item, name) for item in items])
 
     bags = tuple(
-        Bag(joined(same, "slots"), _offsets(joined(same, "lengths")))
+        Bag(joined(same, "slots"), offsets_of(joined(same, "lengths")))
         for same in zip(*(part.bags for part in parts), strict=True)
     )
     extra = {name: np.concatenate([part.extra[name] for part in parts]) for name in parts[0].extra}
     return Encoded(joined(parts, "slots"), bags, joined(parts, "numbers"), extra)
-
-
-def _offsets(lengths: np.ndarray) -> np.ndarray:
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    return offsets

@@ -14,13 +14,11 @@ from pipeline.logs.canonical import Conversion, conversions
 from pipeline.logs.columns import Columns
 from pipeline.logs.extremes import check_extremes, fit_floats
 from pipeline.logs.fields import Field, Fields, no_such_column
-from pipeline.logs.listing import LogFile, list_files
+from pipeline.logs.listing import LogFile
 from pipeline.logs.parquet import concurrently, with_parquet
 from pipeline.logs.pieces import Piece, cut
 from pipeline.logs.reading import partition_columns
-from pipeline.logs.unify import conform, unify, widened_to_float
-
-__all__ = ["Log", "LogFile", "Piece", "conform", "list_files", "scan"]
+from pipeline.logs.unify import unify, widened_to_float
 
 
 @dataclass
@@ -85,16 +83,16 @@ class Log:
         }
         return {name: count for name, count in rows.items() if count}
 
-    def require(self, columns: Columns, everywhere: bool = False) -> None:
+    def require(self, columns: Columns, to_score: bool = False) -> None:
         """Raises the first error that the footers reveal.
 
-        `everywhere` is for prediction, and words a missing column as the model's need. Older files
+        `to_score` words a missing column as the model's need. Older files
         may still lack a feature, so that a model can score the log it was trained on.
         """
         for conversion in conversions(columns):
             name = conversion.source
             if not any(self._stored(name)):
-                need = ", which the model needs" if everywhere else " in any file"
+                need = ", which the model needs" if to_score else " in any file"
                 raise no_such_column(self.place, name, self.names, need)
             for layout in self.layouts:
                 _require_convertible(layout, conversion)

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from pipeline.logs.columns import Columns
 from pipeline.logs.hashing import row_hash, uniform
+from pipeline.logs.pieces import Piece
 from pipeline.logs.reading import read
-from pipeline.logs.scan import Log, Piece
+from pipeline.logs.scan import Log
 
 _SPLIT_SALT = 1
 _SAMPLE_SALT = 2

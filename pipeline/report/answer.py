@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from math import log
 from typing import Any
 
+from pipeline.probability import SIGNIFICANCE
+
 BEYOND_NOISE = 3  # standard errors, as in discovery
-SIGNIFICANCE = 0.05
 
 METHODS = {
     "none": "no domains",

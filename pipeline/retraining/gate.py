@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.scoring.metrics import log_losses, sigmoid
+from pipeline.probability import log_loss, share_below, sigmoid
 
 GATE_ROWS = 2_000_000
 FALSE_ALARMS = 0.005
@@ -79,8 +79,7 @@ def auc_with_influence(
     """The AUC, and each row's part in its error (DeLong): their squares sum to its variance."""
     _, rank = np.unique(logits, return_inverse=True)
     misses, clicks = (np.bincount(rank, weights * (labels == label)) for label in (0, 1))
-    beats = (np.cumsum(misses) - misses / 2) / misses.sum()
-    beaten = 1 - (np.cumsum(clicks) - clicks / 2) / clicks.sum()
+    beats, beaten = share_below(misses), 1 - share_below(clicks)
     auc = float(clicks @ beats / clicks.sum())
     own = np.where(labels, (beats[rank] - auc) / clicks.sum(), (beaten[rank] - auc) / misses.sum())
     return auc, weights * own
@@ -93,7 +92,7 @@ def _comparisons(rows: Scored) -> Iterator[tuple[str, Any, Any, Any, Any]]:
     def error_of_mean(values: np.ndarray) -> Any:
         return np.linalg.norm(share * (values - share @ values))
 
-    new, live = log_losses(rows.new, labels), log_losses(rows.live, labels)
+    new, live = log_loss(rows.new, labels), log_loss(rows.live, labels)
     yield "logloss", share @ new, share @ live, share @ (new - live), error_of_mean(new - live)
 
     new_auc, new = auc_with_influence(rows.new, labels, share)

@@ -6,7 +6,7 @@ from typing import Any
 
 from pipeline.errors import UserError, did_you_mean
 from pipeline.job import Job
-from pipeline.registry import Entry, Registry, succession
+from pipeline.registry import Entry, Registry, live_in, succession
 from pipeline.runfolder import RunFolder, model_root
 
 
@@ -14,7 +14,7 @@ def list_runs(job: Job, max_age_hours: float | None = None) -> dict[str, Any]:
     """A model's age counts from when it was made, also if it went live later or again."""
     registry = Registry(model_root(job))
     history = registry.entries()
-    live = history[-1].live if history else None
+    live = live_in(history)
     made = next((entry.at for entry in history if live and entry.run == live), None)
     age = (
         (datetime.now(UTC) - datetime.fromisoformat(made)).total_seconds() / 3600 if made else None
@@ -50,7 +50,7 @@ def publish(job: Job, run: str) -> dict[str, Any]:
         raise UserError(f'{registry.root}: there is no finished run "{run}".{hint}')
 
     def by_hand(history: list[Entry]) -> Entry | None:
-        if history and history[-1].live == run:
+        if live_in(history) == run:
             return None
         date = next((entry.date for entry in history if entry.run == run), None)
         return Entry("publish", run, date, ["published by hand"])

@@ -10,12 +10,12 @@ from pipeline.inputs import Inputs, inputs_of
 from pipeline.job import Job
 from pipeline.logs.scan import scan
 from pipeline.modelfiles import ModelFiles
-from pipeline.preflight import preflight
-from pipeline.registry import Entry, Registry, succession
+from pipeline.registry import Entry, Registry, live_in, succession
 from pipeline.retraining.retention import retire_old_runs
 from pipeline.retraining.window import Day, default_date, list_window
 from pipeline.runfolder import RunFolder, model_root, run_id
 from pipeline.storage import require_writable
+from pipeline.training.hire import preflight
 
 
 def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False) -> dict[str, Any]:
@@ -23,7 +23,7 @@ def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False
     registry = Registry(model_root(job))
     with progress.stage("scan") as stage:
         days, inputs = _readable(job, list_window(job, day or default_date(job.retrain)))
-        preflight(job)
+        preflight(job.train)
         require_writable(registry.root)
         stage.outcome = f"{inputs.summary}, from {days[0].date} to {days[-1].date}"
     key = run_id(job, inputs.files, cold, accept)
@@ -32,7 +32,7 @@ def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False
         if done := _entry_for(key, history):
             progress.note(f"The night of {done.date} has run before, on the same files.")
             return _result(registry, done)
-        live = history[-1].live if history else None
+        live = live_in(history)
         model = ModelFiles.open(registry.run_folder(live)) if live else None
         reached = succession(history)[-1].date if live else None
         if reached and reached > days[-1].date:
@@ -70,7 +70,7 @@ def _readable(job: Job, days: list[Day]) -> tuple[list[Day], Inputs]:
 
 def _append_unless_overtaken(registry: Registry, entry: Entry, live: str | None) -> Entry | None:
     def decide(history: list[Entry]) -> Entry | None:
-        is_current = (history[-1].live if history else None) == live
+        is_current = live_in(history) == live
         return entry if is_current and not _entry_for(entry.details["night"], history) else None
 
     return registry.append(decide)

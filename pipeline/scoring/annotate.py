@@ -47,7 +47,7 @@ class Annotator:
     @classmethod
     def prepare(cls, annotation: Annotation, log: Log, folder: Location) -> "Annotator":
         """Makes every check that needs no Ray, and writes nothing that stays."""
-        log.require(annotation.reads, everywhere=True)
+        log.require(annotation.reads, to_score=True)
         taken = {name.casefold(): name for name in log.names}
         for name, option in annotation.names.items():
             if name.casefold() in taken:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from pipeline.probability import area_under_curve, log_loss, share_below, sigmoid
 from pipeline.sums import KeyedSums, sum_by_key
 
 BINS = 1 << 16
@@ -17,24 +18,9 @@ CURVE_POINTS = 20
 _ROWS, _MISSES, _CLICKS, _SCORE, _LOSS = range(5)
 
 
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -logits))
-
-
-def log_losses(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return np.logaddexp(0, np.where(labels, -logits, logits).astype(np.float64))
-
-
 def logit_bins(logits: np.ndarray) -> np.ndarray:
     place = (np.nan_to_num(logits) + LOGIT_LIMIT) * (BINS / (2 * LOGIT_LIMIT))
     return np.clip(place, 0, BINS - 1).astype(np.int64)
-
-
-def area_under_curve(misses: np.ndarray, clicks: np.ndarray) -> float | None:
-    """From the weight of each class at each score, lowest first. None when a class is absent."""
-    if not (misses.any() and clicks.any()):
-        return None
-    return float(clicks / clicks.sum() @ (np.cumsum(misses) - misses / 2) / misses.sum())
 
 
 def group_areas(
@@ -64,7 +50,8 @@ class Tally:
         cls, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, domains: Any = 0
     ) -> Self:
         keys = np.int64(BINS) * domains + logit_bins(logits)
-        terms = (1 - labels, labels, sigmoid(logits.astype(float)), log_losses(logits, labels))
+        exact = logits.astype(float)
+        terms = (1 - labels, labels, sigmoid(exact), log_loss(exact, labels))
         weighted = [weights.astype(float) * term for term in terms]
         tally = cls()
         tally.sums.add(*sum_by_key(keys, np.stack([np.ones(len(keys)), *weighted], axis=1)))
@@ -89,7 +76,7 @@ class Tally:
         """Mean score against click rate, in bands of about equal weight."""
         bins = self._pooled()
         weight = bins[:, _MISSES] + bins[:, _CLICKS]
-        bands = ((np.cumsum(weight) - weight / 2) / weight.sum() * CURVE_POINTS).astype(np.int64)
+        bands = (share_below(weight) * CURVE_POINTS).astype(np.int64)
         points = map(_metrics, sum_by_key(bands, bins)[1][:, None])
         shown = ("rows", "mean_score", "click_rate")
         return [{key: one[key] for key in shown} for one in points if one["logloss"] is not None]

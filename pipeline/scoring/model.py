@@ -14,11 +14,10 @@ from pipeline.features.encoded import Encoded
 from pipeline.logs.canonical import as_table, converted
 from pipeline.modelfiles import ModelFiles
 from pipeline.network import BagTensors, Network, pool
+from pipeline.probability import sigmoid
 from pipeline.scoring.local_copy import local_copy
-from pipeline.scoring.metrics import sigmoid
 from pipeline.storage import Location
-
-BATCH_ROWS = 2048  # activations of this many rows stay in the processor's cache
+from pipeline.towers.tower import EVALUATION_ROWS
 
 
 class Model:
@@ -75,12 +74,12 @@ class Model:
     def score(self, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Logits and domains for a canonical table."""
         encoded, domains = self._encoder.encode(rows), self._partition.assign(rows)
-        if len(rows) <= BATCH_ROWS:
+        if len(rows) <= EVALUATION_ROWS:
             return self._logits(encoded, domains), domains
         order = np.argsort(domains.astype(np.uint8), kind="stable")  # few domains in each batch
         logits = np.empty(len(rows))
-        for start in range(0, len(rows), BATCH_ROWS):
-            batch = order[start : start + BATCH_ROWS]
+        for start in range(0, len(rows), EVALUATION_ROWS):
+            batch = order[start : start + EVALUATION_ROWS]
             logits[batch] = self._logits(encoded[batch], domains[batch])
         return logits, domains
 

@@ -7,18 +7,18 @@ interrupted comparison finds its finished ones again.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, get_args
 
 from pipeline import progress
 from pipeline.errors import UserError, did_you_mean
 from pipeline.inputs import Inputs, open_inputs
-from pipeline.job import Job
+from pipeline.job import Job, TowerName
 from pipeline.logs.columns import Columns
-from pipeline.preflight import preflight
 from pipeline.runfolder import FORMAT, RunFolder, model_root, run_id
+from pipeline.training.hire import preflight
 
 PARTITIONS = ("none", "column", "1-best", "random", "mmc", "transfer", "auto")
-TOWERS = ("mlp", "star", "adasparse")
+TOWERS = get_args(TowerName)
 
 
 def compare(
@@ -33,7 +33,7 @@ def compare(
     pairs = _pairs(job, partitions, towers or TOWERS, column)
     with progress.stage("scan") as stage:
         inputs = _with_column(open_inputs(job), column)
-        preflight(job)
+        preflight(job.train)
         name = run_id(job, inputs.files, column)
         run = RunFolder.open(model_root(job) / "comparisons", name, job, fresh)
         stage.outcome = inputs.summary

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-SIGNIFICANCE = 0.05
+from pipeline.probability import SIGNIFICANCE
+
 FIGURES = ("auc", "logloss", "valid_auc")
 
 

@@ -4,12 +4,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from pipeline.cluster import connect
+from pipeline.cluster import connect, is_given, local_crew
 from pipeline.job import Train
 from pipeline.storage import Location
+from pipeline.training.fbgemm import require_fbgemm
 
 if TYPE_CHECKING:
     from pipeline.training.launch import Workers
+
+
+def preflight(settings: Train) -> None:
+    """What can be checked of the workers before Ray starts."""
+    if not is_given():
+        require_fbgemm(local_crew(settings).use_gpu)
 
 
 @contextmanager

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from pipeline.errors import UserError
-from pipeline.logs.scan import list_files
+from pipeline.logs.listing import list_files
 from pipeline.storage import Location
 
 

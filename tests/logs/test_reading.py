@@ -17,8 +17,10 @@ from pipeline.errors import UserError
 from pipeline.logs import pieces, reading
 from pipeline.logs.canonical import canonical
 from pipeline.logs.columns import NULL_KEY, Columns
+from pipeline.logs.listing import LogFile, list_files
 from pipeline.logs.reading import read, read_raw
-from pipeline.logs.scan import LogFile, conform, list_files, scan
+from pipeline.logs.scan import scan
+from pipeline.logs.unify import conform
 from pipeline.storage import Location
 
 COLUMNS = Columns(
@@ -207,7 +209,7 @@ def test_a_feature_in_no_file_suggests_the_near_name(tmp_path):
     with pytest.raises(UserError, match=r'"prize" in any file\. Did you mean "price"'):
         log_at(tmp_path).require(Columns(numbers=("prize",)))
     with pytest.raises(UserError, match='"prize", which the model needs'):
-        log_at(tmp_path).require(Columns(numbers=("prize",)), everywhere=True)
+        log_at(tmp_path).require(Columns(numbers=("prize",)), to_score=True)
 
 
 def test_reading_names_the_file_where_footers_are_silent(tmp_path):

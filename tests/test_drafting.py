@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from pipeline.drafting.draft import draft_job
 from pipeline.errors import UserError
-from pipeline.infer import infer_job
 from pipeline.jobfile import load_job
 from pipeline.logs import survey
 
@@ -29,7 +29,7 @@ def infer(tmp_path, rng):
             path = tmp_path / "ad logs" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             pq.write_table(table.slice(index * ROWS // len(files), ROWS // len(files)), path)
-        text = infer_job([str(tmp_path / "ad logs")], "click")
+        text = draft_job([str(tmp_path / "ad logs")], "click")
         (tmp_path / "job.yaml").write_text(text)
         return load_job(tmp_path / "job.yaml"), text
 
@@ -139,6 +139,6 @@ def test_the_sample_is_bounded_and_spread_over_a_sorted_log(infer, monkeypatch):
 def test_a_wrong_label_and_a_log_without_features_are_refused(tmp_path):
     pq.write_table(pa.table({"click": [0, 1], "same": [1, 1]}), tmp_path / "a.parquet")
     with pytest.raises(UserError, match='Did you mean "click"'):
-        infer_job([str(tmp_path)], "clik")
+        draft_job([str(tmp_path)], "clik")
     with pytest.raises(UserError, match=r"no column can be a feature(.|\n)*same: always the same"):
-        infer_job([str(tmp_path)], "click")
+        draft_job([str(tmp_path)], "click")

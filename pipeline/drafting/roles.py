@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pipeline.drafting.survey import Column, Survey
 from pipeline.job import MAX_FEATURES
-from pipeline.logs.survey import Column, Survey
+from pipeline.probability import share_below
 
 # No honest input predicts clicks this well alone.
 LEAK_AUC = 0.98
@@ -122,7 +123,7 @@ def _auc(ranks: np.ndarray, labels: np.ndarray) -> float:
     others = np.bincount(ranks) - clicks
     if min(clicks.sum(), others.sum()) < 10:
         return 0.5
-    return float(clicks @ (np.cumsum(others) - others / 2) / (clicks.sum() * others.sum()))
+    return float(clicks @ share_below(others) / clicks.sum())
 
 
 def _useless(column: Column, time: Column | None) -> str | None:

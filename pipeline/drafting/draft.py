@@ -6,11 +6,12 @@ from glob import has_magic
 
 import yaml
 
+from pipeline.drafting.roles import Roles, assign_roles
+from pipeline.drafting.survey import Column, survey
 from pipeline.errors import UserError
 from pipeline.logs.columns import Columns
-from pipeline.logs.roles import Roles, assign_roles
-from pipeline.logs.scan import list_files, scan
-from pipeline.logs.survey import Column, survey
+from pipeline.logs.listing import list_files
+from pipeline.logs.scan import scan
 from pipeline.storage import Location
 
 _SPLIT_NAMES = {
@@ -21,7 +22,7 @@ _SPLIT_NAMES = {
 _COMMENT_COLUMN = 36
 
 
-def infer_job(places: Sequence[str], label: str, name: str | None = None) -> str:
+def draft_job(places: Sequence[str], label: str, name: str | None = None) -> str:
     """The text of a job file that runs as it is."""
     splits = _splits(places)
     log = scan(list_files(splits["train"]))
