@@ -14,9 +14,15 @@ _STREAMS = (0, 1, 2)
 
 def stand_in(address: str, arguments: list[str]) -> None:
     with socket.socket(socket.AF_UNIX) as line:
-        line.connect(address)
-        socket.send_fds(line, [b"."], _STREAMS)
-        line.sendall(json.dumps([arguments, dict(os.environ)]).encode() + b"\n")
+        try:
+            line.connect(address)
+            socket.send_fds(line, [b"."], _STREAMS)
+            line.sendall(json.dumps([arguments, dict(os.environ)]).encode() + b"\n")
+            is_forked = bool(line.recv(1))
+        except OSError:
+            is_forked = False
+        if not is_forked:  # the server has been killed, so this worker makes its own imports
+            os.execv(sys.executable, [sys.executable, *arguments])
         line.recv(1)
 
 
@@ -56,6 +62,7 @@ def _become_worker(line: socket.socket) -> None:
     sys.argv, environment = json.loads(line.makefile("rb").readline())
     os.environ.clear()
     os.environ.update(environment)
+    line.sendall(b".")
     threading.Thread(target=end_with_stand_in, daemon=True).start()
     runpy.run_path(sys.argv[0], run_name="__main__")
     sys.exit()

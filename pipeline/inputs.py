@@ -1,6 +1,5 @@
 """What a job reads: its logs and the role of each column, checked from the footers alone."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ import numpy as np
 from pipeline.errors import UserError
 from pipeline.job import Data, Job
 from pipeline.logs.columns import Columns, number_of
-from pipeline.logs.listing import LogFile, list_files
+from pipeline.logs.listing import LogFile, list_files, would_list
 from pipeline.logs.reading import read
 from pipeline.logs.scan import Log, scan
 from pipeline.logs.splits import Reader
@@ -97,12 +96,11 @@ def open_inputs(job: Job) -> Inputs:
 
 
 def _require_apart(job: Job, split: str, places: Iterable[str]) -> None:
-    root = f"{Location.of(job.output) / job.name}/"
-    for place in map(Location.of, places):
-        below = root.removeprefix(f"{place}/")
-        if below != root and not re.search(r"(^|/)[._]", below):  # listings pass over those
+    root = Location.of(job.output) / job.name
+    for place in places:
+        if would_list(place, root / "registry" / "00000001.json"):
             raise UserError(
-                f"{root[:-1]}: the model's files would go into data.{split}, and be taken for "
+                f"{root}: the model's files would go into data.{split}, and be taken for "
                 "logs from then on. Choose another output or name."
             )
 

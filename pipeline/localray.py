@@ -87,7 +87,8 @@ def _forking_python(address: str) -> Iterator[str]:
             stdin=subprocess.PIPE,
             pass_fds=[listener.fileno()],
             # Thread pools do not survive a fork. A training worker makes its own.
-            env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
+            env=os.environ
+            | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             start_new_session=True,
         )
     with server:

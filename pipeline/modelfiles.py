@@ -5,6 +5,8 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
 from pipeline import job
 from pipeline.domains.partition import Partition
 from pipeline.errors import UserError
@@ -82,7 +84,16 @@ class ModelFiles:
     @cached_property
     def lineage(self) -> dict[str, Any]:
         """What the model has trained on, and how."""
-        return (self.folder / LINEAGE).read_json()
+        lineage = (self.folder / LINEAGE).read_json()
+        if self.manifest["format"] == 1:
+            lineage["recipe"]["tower_decay"] = 0.01
+        return lineage
+
+    def network_weights(self) -> dict[str, np.ndarray]:
+        weights = self.dense.load()
+        if self.manifest["format"] == 1 and "numbers.steps" in weights:  # they are the whole curve
+            weights["numbers.line"] = np.zeros_like(weights["numbers.steps"][:, :2])
+        return weights
 
     def encoder(self) -> Encoder:
         return Encoder.from_tensors(self.inputs, self.encoder_file.load())

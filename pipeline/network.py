@@ -13,31 +13,30 @@ from pipeline.features.encoder import KNOTS
 from pipeline.towers import TOWERS
 
 EMBEDDING_SCALE = 0.01  # the spread of starting weights
-LINE_SCALE = 0.25  # so that sixteen equal steps move a number about as fast as an id moves
+LINE_SCALE = 0.25  # of a knot, so that the line spans -2 to 2 as a standardised number would
 
 
 class NumberEmbedding(nn.Module):
     """A vector that is piecewise linear in each number, with a corner at every knot.
 
-    The steps from knot to knot are those of a straight `line`, plus each one's own deviation.
-    The deviations learn slowly, so a curve bends only where many rows ask for it.
+    It is a straight `line`, plus `steps` from knot to knot. The steps learn slowly, so the curve
+    bends only where many rows ask for it.
     """
 
     def __init__(self, numbers: int, dim: int) -> None:
         super().__init__()
         straight = torch.randn(numbers, 1, dim) * EMBEDDING_SCALE * LINE_SCALE
         self.steps = nn.Parameter(straight.repeat(1, KNOTS, 1))
-        self.line = nn.Parameter(torch.zeros(numbers, 2, dim))  # the step from null, and the slope
+        self.line = nn.Parameter(torch.zeros(numbers, 2, dim))  # a null's own vector, and the slope
         self.knots: Tensor
-        self.spread: Tensor  # [KNOTS, 2]: how much of each part of the line is in each step
         self.register_buffer("knots", torch.arange(-0.5, KNOTS - 1), persistent=False)
-        spread = torch.tensor([[1.0, 0.0]] + [[0.0, LINE_SCALE]] * (KNOTS - 1))
-        self.register_buffer("spread", spread, persistent=False)
 
     def forward(self, places: Tensor) -> Tensor:
-        """places [rows, numbers] -> [rows, numbers * dim]. The first step parts null from 0."""
-        passed = (places.T.unsqueeze(2) - self.knots).clamp_(-0.5, 0.5)
-        return torch.bmm(passed, self.steps + self.spread @ self.line).transpose(0, 1).flatten(1)
+        """places [rows, numbers], -1 for a null -> [rows, numbers * dim]."""
+        places = places.T.unsqueeze(2)
+        passed = (places - self.knots).clamp_(-0.5, 0.5)
+        along = torch.cat([places.clamp(max=0), (places - KNOTS // 2) * LINE_SCALE], dim=2)
+        return torch.bmm(passed, self.steps).baddbmm_(along, self.line).transpose(0, 1).flatten(1)
 
 
 class Network(nn.Module):

@@ -74,10 +74,12 @@ def scatter(
                 del parcels[:outputs]
 
 
-def unpack(parcel: ray.ObjectRef) -> Any:
-    """Its arrays are read-only views of the object store."""
-    row = ray.get(parcel)["parcel"][0].values
-    pickled, *buffers = (row[index].as_buffer() for index in range(0, len(row), 2))
+def unpack(parcel: ray.ObjectRef, in_place: bool = False) -> Any:
+    """With `in_place` its arrays are read-only, and any one of them keeps the parcel stored."""
+    _, offsets, memory = ray.get(parcel)["parcel"].chunk(0).values.buffers()
+    ends = memoryview(offsets).cast("q")
+    views = (memoryview(memory)[a:b] for a, b in zip(ends[::2], ends[1::2], strict=False))
+    pickled, *buffers = views if in_place else map(bytearray, views)
     content = pickle.loads(pickled, buffers=buffers)
     if isinstance(content, RunError):
         raise content
@@ -108,6 +110,7 @@ def in_background(action: Callable[[], Result]) -> Future[Result]:
     future: Future[Result] = Future()
 
     def run() -> None:
+        os.sched_setaffinity(0, os.sched_getaffinity(os.getpid()))  # its starter may be pinned
         try:
             future.set_result(action())
         except BaseException as error:

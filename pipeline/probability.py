@@ -2,8 +2,6 @@
 
 import numpy as np
 
-SIGNIFICANCE = 0.05  # of every paired test that a verdict rests on
-
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
     """Exact in both tails, and at no logit does it overflow."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 
+from pipeline.logs.canonical import Canonical
 from pipeline.logs.columns import id_of, number_of
 
 
@@ -25,7 +25,7 @@ class Axis:
     def size(self) -> int:
         return len(self.points) + 1 + self.continuous
 
-    def values(self, rows: pa.Table) -> np.ndarray:
+    def values(self, rows: Canonical) -> np.ndarray:
         return np.asarray(rows[(number_of if self.continuous else id_of)(self.column)])
 
     def levels(self, values: np.ndarray) -> np.ndarray:
@@ -47,7 +47,7 @@ class Axis:
         return cls(saved["column"], saved["continuous"], np.array(saved["points"], kind))
 
 
-def levels_of(axes: Sequence[Axis], rows: pa.Table) -> np.ndarray:
+def levels_of(axes: Sequence[Axis], rows: Canonical) -> np.ndarray:
     """Each row's level on each axis: [axes, rows]."""
     levels = np.empty((len(axes), len(rows)), np.int32)
     for place, axis in enumerate(axes):

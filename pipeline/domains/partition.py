@@ -10,9 +10,9 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 
 from pipeline.domains.axes import Axis, levels_of
+from pipeline.logs.canonical import Canonical
 from pipeline.logs.columns import Columns
 from pipeline.logs.hashing import row_hash, uniform
 
@@ -141,7 +141,7 @@ class Partition:
             numbers=tuple(axis.column for axis in self.axes if axis.continuous),
         )
 
-    def cells(self, rows: pa.Table) -> np.ndarray:
+    def cells(self, rows: Canonical) -> np.ndarray:
         if isinstance(self.rule, Buckets):
             # The salt is moved away from the small ones that split and shuffle by the same hash.
             draws = uniform(row_hash(rows, self.rule.inputs), self.rule.seed + (0xD0 << 40))
@@ -151,7 +151,7 @@ class Partition:
         starts = range(0, len(rows), _CHUNK_ROWS)
         return np.concatenate([self.cells(rows[at : at + _CHUNK_ROWS]) for at in starts])
 
-    def assign(self, rows: pa.Table) -> np.ndarray:
+    def assign(self, rows: Canonical) -> np.ndarray:
         """The domain of each row of a canonical table, as int32."""
         return self.domains.astype(np.int32).take(self.cells(rows))
 

@@ -6,7 +6,7 @@ from glob import has_magic
 
 import yaml
 
-from pipeline.drafting.roles import Roles, assign_roles
+from pipeline.drafting.roles import Judgement, assign_roles
 from pipeline.drafting.survey import Column, survey
 from pipeline.errors import UserError
 from pipeline.logs.columns import Columns
@@ -78,7 +78,7 @@ def _job_name(text: str) -> str:
 
 
 def _data_section(
-    splits: dict[str, Sequence[str]], label: str, click_rate: float, roles: Roles
+    splits: dict[str, Sequence[str]], label: str, click_rate: float, roles: Judgement
 ) -> Iterator[str]:
     yield "data:"
     for split, places in splits.items():
@@ -98,7 +98,7 @@ def _data_section(
         yield f"  weight: {_scalar(roles.weight.name)}"
 
 
-def _features_section(roles: Roles) -> Iterator[str]:
+def _features_section(roles: Judgement) -> Iterator[str]:
     yield "features:"
     for kind, columns in roles.features.items():
         if columns:

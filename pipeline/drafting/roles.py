@@ -29,7 +29,7 @@ _OTHER_TIME_WORDS = "birth dob signup registered registration joined release upd
 
 
 @dataclass(frozen=True)
-class Roles:
+class Judgement:
     time: Column | None
     group: Column | None
     weight: Column | None
@@ -40,7 +40,7 @@ class Roles:
     """The reason for each column that has no role."""
 
 
-def assign_roles(sample: Survey, needs_time_split: bool) -> Roles:
+def assign_roles(sample: Survey, needs_time_split: bool) -> Judgement:
     time = _event_time(sample.columns, needs_time_split)
     weight = next(filter(_is_sample_weight, sample.columns), None)
     features: dict[str, list[Column]] = {"categorical": [], "numeric": [], "text": []}
@@ -61,7 +61,7 @@ def assign_roles(sample: Survey, needs_time_split: bool) -> Roles:
     people = [it for it in ids if _named(it, _PERSON_WORDS) and _names_an_entity(it)]
     group = max(people, key=lambda column: column.distinct, default=None)
     metadata = _metadata([it for it in ids if it is not group], features["numeric"], strength)
-    return Roles(time, group, weight, features, metadata, left_out)
+    return Judgement(time, group, weight, features, metadata, left_out)
 
 
 def _named(column: Column, words: str) -> bool:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 
 from pipeline.features.encoded import Bag, Encoded
 from pipeline.features.index import SlotIndex
 from pipeline.features.vocabulary import Vocabulary
+from pipeline.logs.canonical import Canonical
 from pipeline.logs.columns import NULL_KEY, Columns, id_of, number_of
 from pipeline.logs.hashing import flat_keys, mix
 
@@ -36,7 +36,7 @@ class Encoder:
         index = SlotIndex.build(np.concatenate(hashes), np.concatenate(slots))
         return cls(inputs, tuple(vocabularies), tuple(knots), index)
 
-    def encode(self, rows: pa.Table) -> Encoded:
+    def encode(self, rows: Canonical) -> Encoded:
         """`rows` is a canonical table that holds the inputs."""
         count, singles = len(rows), len(self.inputs.ids)
         slots = np.empty((count, singles), np.int32)

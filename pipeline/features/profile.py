@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pipeline.errors import UserError
 from pipeline.features.encoder import Encoder, fit_knots
-from pipeline.features.summary import Summary, Survey, count_labels
+from pipeline.features.summary import Summariser, Summary, count_labels
 from pipeline.features.vocabulary import fit_vocabulary, renew_vocabulary
 from pipeline.inputs import Roles
 from pipeline.job import Features
@@ -70,7 +70,7 @@ def profile_logs(
     """With an `earlier` encoder, its ids keep their slots and its numbers their scaling."""
     inputs, reader = roles.inputs, roles.reader
     size = min(sample_rows if roles.metadata.all else KNOT_ROWS, SAMPLE_CELLS // len(inputs.all))
-    survey = Survey(
+    summarise = Summariser(
         replace(reader, columns=reader.columns | roles.metadata),
         inputs,
         capacity=max(2 * settings.max_ids, 1 << 16),
@@ -78,8 +78,8 @@ def profile_logs(
         train_rates=_first_rates(splits["train"], roles.data.label, size),
         valid_rate=VALID_ROWS / expected_rows(splits["valid"]),
     )
-    summary = Summary(survey.capacity, size, survey.train_rates)
-    for part in gather(survey, bundled(visits(splits))):
+    summary = Summary(summarise.capacity, size, summarise.train_rates)
+    for part in gather(summarise, bundled(visits(splits))):
         summary.merge(part)
     counts = {split: _count(summary, splits, split, roles) for split in splits}
     sample, uniform = _samples(summary, counts["train"]["rows"], size)

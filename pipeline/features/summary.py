@@ -21,7 +21,7 @@ def count_labels(pieces: Sequence[Piece], label: str) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Summariser:
     """What to summarise. Called in a task, with that task's share of the pieces."""
 
     reader: Reader

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -75,6 +75,9 @@ class Arrays:
             return self.by_name[which]
         parts = {name: values[which] for name, values in self.by_name.items()}
         return Arrays(parts, len(range(self.rows)[which]))
+
+
+Canonical: TypeAlias = pa.Table | Arrays
 
 
 def canonical(

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
+from pipeline.logs.canonical import Canonical
 from pipeline.logs.columns import Columns, id_of, number_of
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -34,7 +35,7 @@ def flat_keys(column: pa.ChunkedArray | pa.Array) -> tuple[np.ndarray, np.ndarra
     return lists.values.to_numpy()[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
-def row_hash(rows: pa.Table, inputs: Columns) -> np.ndarray:
+def row_hash(rows: Canonical, inputs: Columns) -> np.ndarray:
     """A hash of each row's inputs. It knows neither the label nor where the row is stored."""
     total = np.zeros(len(rows), np.uint64)
     for part in _hash_parts(rows, inputs):
@@ -42,7 +43,7 @@ def row_hash(rows: pa.Table, inputs: Columns) -> np.ndarray:
     return total
 
 
-def _hash_parts(rows: pa.Table, inputs: Columns) -> Iterable[np.ndarray]:
+def _hash_parts(rows: Canonical, inputs: Columns) -> Iterable[np.ndarray]:
     for name in sorted(inputs.ids, key=str.casefold):
         yield np.asarray(rows[id_of(name)])
     for name in sorted(inputs.bags, key=str.casefold):

@@ -10,6 +10,8 @@ from glob import has_magic
 from typing import Any
 from urllib.parse import unquote
 
+from fsspec.utils import glob_translate
+
 from pipeline.errors import UserError
 from pipeline.storage import Location, patiently
 
@@ -67,6 +69,17 @@ def find_files(place: str) -> list[LogFile]:
     """The data files at one place, if there are any, in order."""
     location = Location.of(place)
     return sorted(patiently(place, lambda: list(_files_at(location))), key=_natural_order)
+
+
+def would_list(place: str, file: Location) -> bool:
+    """Whether a file that is yet to be written would be among those at a place."""
+    pattern, parts = Location.of(place).url, file.url.split("/")
+    for depth in range(1, len(parts) + 1):
+        above = "/".join(parts[:depth])
+        if above == pattern or (has_magic(pattern) and re.match(glob_translate(pattern), above)):
+            is_hidden = above != pattern and _matched_clutter(above, pattern.split("/"))
+            return not (is_hidden or (parts[depth:] and _is_clutter(parts[depth:])))
+    return False
 
 
 def _files_at(place: Location) -> Iterator[LogFile]:

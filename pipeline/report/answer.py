@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from math import log
 from typing import Any
 
-from pipeline.probability import SIGNIFICANCE
-
 BEYOND_NOISE = 3  # standard errors, as in discovery
+SIGNIFICANCE = 0.05  # of every paired test that a verdict rests on
 
 METHODS = {
     "none": "no domains",

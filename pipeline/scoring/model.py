@@ -7,11 +7,10 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import torch
 
 from pipeline.features.encoded import Encoded
-from pipeline.logs.canonical import as_table, converted
+from pipeline.logs.canonical import Canonical, as_table, converted
 from pipeline.modelfiles import ModelFiles
 from pipeline.network import BagTensors, Network, pool
 from pipeline.probability import sigmoid
@@ -36,7 +35,7 @@ class Model:
         with local_copy(files) as local:
             self._encoder = local.encoder()
             self._embeddings = local.embeddings.load()["embeddings"]
-            weights = {name: torch.tensor(array) for name, array in local.dense.load().items()}
+            weights = {name: torch.tensor(array) for name, array in local.network_weights().items()}
         with warnings.catch_warnings(action="ignore"):  # torch warns that the map is read-only
             self._matrix = torch.from_numpy(self._embeddings)
         inputs = self._encoder.inputs
@@ -48,8 +47,6 @@ class Model:
             self._network = Network(
                 len(files.table_rows), len(inputs.numbers), self._partition.count, files.network
             )
-        if files.manifest["format"] == 1 and self._network.numbers:  # it has only the steps
-            weights["numbers.line"] = self._network.numbers.line
         self._network.load_state_dict(weights)
         self._network.eval().requires_grad_(False)
 
@@ -71,7 +68,7 @@ class Model:
         """The domain of each row."""
         return self._partition.assign(converted(as_table(data), self._columns))
 
-    def score(self, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+    def score(self, rows: Canonical) -> tuple[np.ndarray, np.ndarray]:
         """Logits and domains for a canonical table."""
         encoded, domains = self._encoder.encode(rows), self._partition.assign(rows)
         if len(rows) <= EVALUATION_ROWS:

@@ -9,7 +9,7 @@ from scipy import stats
 
 from pipeline import __version__, progress, summary
 from pipeline.job import Job
-from pipeline.probability import SIGNIFICANCE
+from pipeline.report.answer import SIGNIFICANCE
 from pipeline.runfolder import model_root
 from pipeline.storage import require_writable
 from pipeline.study.corpus import Corpus

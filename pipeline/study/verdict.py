@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from pipeline.probability import SIGNIFICANCE
+from pipeline.report.answer import SIGNIFICANCE
 
 FIGURES = ("auc", "logloss", "valid_auc")
 

@@ -25,6 +25,8 @@ from pipeline.training.assignment import Assignment
 from pipeline.training.order import Window, deal, epoch_windows, local_batches
 from pipeline.training.recipe import Recipe
 
+OFFER_SECONDS = 5
+
 
 @dataclass(frozen=True)
 class Preparer:
@@ -78,13 +80,17 @@ class Feed:
             self._changed.notify_all()
 
     def offer(self, finished: int) -> tuple[int, Assignment] | None:
-        """Waits for an open assignment later than the ticket `finished`. None ends the worker."""
+        """An open assignment later than the ticket `finished`. None ends the worker.
+
+        Raises TimeoutError while there is none, lest a dead worker's call hold a thread for ever.
+        """
 
         def is_open() -> bool:
             return self._ticket > finished and not self._news.keys() & {"result", "failure"}
 
         with self._changed:
-            self._changed.wait_for(lambda: self._is_closed or is_open())
+            if not self._changed.wait_for(lambda: self._is_closed or is_open(), OFFER_SECONDS):
+                raise TimeoutError
             self._passes = {}  # what an earlier attempt read may have been lost with a node
             return None if self._is_closed else (self._ticket, self._assignment)
 
@@ -147,7 +153,7 @@ class Stream:
             following = (epoch, index + 1) if index + 1 < len(windows) else (epoch + 1, 0)
             if following[0] < self._recipe.epochs:
                 self._ahead[following] = in_background(partial(self._fetch, *following))
-            yield window, [unpack(parcels.pop()) for _ in window.members]
+            yield window, [unpack(parcels.pop(), in_place=True) for _ in window.members]
 
     def _fetch(self, epoch: int, index: int) -> list[ray.ObjectRef]:
         parcels = ray.get(self._feed.shares.remote(epoch, index, self._workers, self._rank))

@@ -7,6 +7,7 @@ from concurrent.futures import Future, wait
 from typing import Any, Self
 
 import ray
+from ray.exceptions import OutOfMemoryError, RayActorError, WorkerCrashedError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pipeline import progress
@@ -18,7 +19,7 @@ from pipeline.training.feed import Feed, Supply
 from pipeline.training.watch import Watch
 
 WIND_DOWN_SECONDS = 60
-_LOST = (ray.exceptions.RayActorError, ray.exceptions.WorkerCrashedError)
+_LOST = (RayActorError, WorkerCrashedError, OutOfMemoryError)
 
 
 class Workers:

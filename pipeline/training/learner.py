@@ -23,7 +23,7 @@ from pipeline.training.sharding import Replica, SumOverWorkers, Trainable, distr
 
 DOMAIN_RATE = 5  # a domain's own weights see few rows, so they learn this much faster
 DOMAIN_DECAY = 0.1
-BEND_RATE = 0.07  # of a number's deviations from a straight line
+BEND_RATE = 0.1  # of a number's deviations from a straight line
 FIRST_GRADIENT = 0.3  # Adagrad starts as if each id had met this gradient, so rare ids move little
 
 
@@ -125,11 +125,17 @@ class Learner:
 
     def _adam(self) -> torch.optim.Adam:
         own = {f"tower.{name}" for name in self.network.tower.per_domain()}
+
+        def kind(name: str) -> str:
+            if name in own:
+                return "domain"
+            if name.startswith("tower."):
+                return "shared"
+            return "bend" if name == "numbers.steps" else "embedding"
+
         groups: dict[str, list[Tensor]] = defaultdict(list)
         for name, weight in self.replica.named_parameters():
-            name = name.removeprefix("network.")
-            kind = "domain" if name in own else "shared" if "tower." in name else "embedding"
-            groups["bend" if name == "numbers.steps" else kind].append(weight)
+            groups[kind(name.removeprefix("network."))].append(weight)
         rate, decay = self.recipe.learning_rate, self.recipe.embedding_decay
         # An L2 penalty acts as a prior: the fewer rows an id has, the more it shrinks.
         penalised = {"decoupled_weight_decay": False}
@@ -139,7 +145,7 @@ class Learner:
             "domain": {"weight_decay": DOMAIN_DECAY, "lr": DOMAIN_RATE * rate},
             "shared": {"weight_decay": self.recipe.tower_decay},
         }
-        used = [{"params": weights, **options[kind]} for kind, weights in groups.items()]
+        used = [{"params": weights, **options[name]} for name, weights in groups.items()]
         optimizer = torch.optim.Adam(used, rate, fused=True, decoupled_weight_decay=True)
         # Adam would make its state at the first step, which is too late to restore into.
         for tensor in self.replica.parameters():

@@ -8,7 +8,6 @@ from pipeline.job import Train
 
 ROWS_TO_LEARN_FROM = 5_000_000  # a smaller log is repeated, up to MOST_EPOCHS times
 MOST_EPOCHS = 30
-LEAST_TOWER_DECAY = 0.01
 PATIENT_STEPS = 250  # at least this many without a better validation loss end a run
 
 
@@ -58,7 +57,7 @@ def cold_recipe(settings: Train, rows: int, clicks: int) -> Recipe:
         learning_rate=settings.learning_rate,
         sharded_learning_rate=settings.sharded_learning_rate,
         embedding_decay=decay if settings.embedding_decay == "auto" else settings.embedding_decay,
-        tower_decay=min(max(balance * 300_000 / rows, LEAST_TOWER_DECAY), 1.5),
+        tower_decay=min(max(balance * 300_000 / rows, 0.01), 1.5),
         precision=settings.precision,
         seed=settings.seed,
         click_rate=clicks / rows,
@@ -67,6 +66,5 @@ def cold_recipe(settings: Train, rows: int, clicks: int) -> Recipe:
 
 def warm_recipe(cold: Recipe, first: dict[str, Any]) -> Recipe:
     """One pass over the new rows. Batch and decays stay those of the `first`, cold, training."""
-    first = {"tower_decay": LEAST_TOWER_DECAY} | first  # which a model of format 1 had
     kept = {name: first[name] for name in ("batch_size", "embedding_decay", "tower_decay")}
     return replace(cold, epochs=1, patience=1, is_warm=True, **kept)

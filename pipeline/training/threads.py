@@ -19,7 +19,7 @@ def tune_threads(most: int, batch_rows: int) -> None:
     before = _threads()
     torch.ones(1 << 16).sin_()  # starts the pool
     pool = [0, *(_threads() - before)]
-    if len(pool) == len(cores):
+    if len(pool) == len(cores) > 1:
         # Otherwise Linux can leave two of them on one core, where each spins while the other waits.
         for thread, core in zip(pool, cores, strict=True):
             os.sched_setaffinity(thread, [core])

@@ -27,7 +27,10 @@ def serve(config: dict[str, Any]) -> None:
     finished = 0
     while offer := _next_offer(feed, finished):
         finished, assignment = offer
-        tune_threads(config["threads"], assignment.recipe.batch_size // dist.get_world_size())
+        tune_threads(
+            1 if config["use_gpu"] else config["threads"],
+            assignment.recipe.batch_size // dist.get_world_size(),
+        )
         try:
             result = _loop_class(config["use_gpu"])(assignment, feed, get_device()).run()
         except RunError as error:
@@ -42,10 +45,13 @@ def serve(config: dict[str, Any]) -> None:
 
 def _next_offer(feed: Any, finished: int) -> Any:
     """Only here may a worker leave quietly. In the middle of a step, others would wait for it."""
-    try:
-        return ray.get(feed.offer.remote(finished))
-    except ray.exceptions.ActorDiedError:  # the driver has given up on these workers
-        return None
+    while True:
+        try:
+            return ray.get(feed.offer.remote(finished))
+        except TimeoutError:
+            continue
+        except ray.exceptions.ActorDiedError:  # the driver has given up on these workers
+            return None
 
 
 def _loop_class(use_gpu: bool) -> Any:

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from pipeline.errors import UserError
-from pipeline.logs.listing import list_files
+from pipeline.logs.listing import find_files, list_files, would_list
 from pipeline.storage import Location
 
 
@@ -73,3 +73,12 @@ def test_links_are_followed_once(tmp_path):
     (tmp_path / "logs/date=1").symlink_to(tmp_path / "archive")
     (tmp_path / "logs/loop").symlink_to(tmp_path / "logs")
     assert listed(root, "logs", "archive") == ["logs/date=1/part-0"]
+
+
+@pytest.mark.parametrize("place", ["logs", "logs/*", "logs/**", "logs/*.parquet", "logs/a", "l*"])
+@pytest.mark.parametrize("folder", ["logs/m", "logs/_m", "logs/_v=1", "logs/.m/n", "logs2", "out"])
+def test_what_would_be_listed_is_listed_once_it_is_written(tmp_path, place, folder):
+    file = Location.of(tmp_path / folder / "registry" / "1.json")
+    foreseen = would_list(str(tmp_path / place), file)
+    file.write_bytes(b"{}")
+    assert foreseen == (file in [found.location for found in find_files(str(tmp_path / place))])
