@@ -57,7 +57,7 @@ def cold_recipe(settings: Train, rows: int, clicks: int) -> Recipe:
         learning_rate=settings.learning_rate,
         sharded_learning_rate=settings.sharded_learning_rate,
         embedding_decay=decay if settings.embedding_decay == "auto" else settings.embedding_decay,
-        tower_decay=min(max(balance * 300_000 / rows, 0.01), 1.5),
+        tower_decay=min(max(balance * 300_000 / rows, 0.01), 1.0),
         precision=settings.precision,
         seed=settings.seed,
         click_rate=clicks / rows,
