@@ -26,17 +26,17 @@ def ray() -> None:
 def forked() -> None:
     """The same job on mdctr's own private Ray, which starts sooner."""
     with private_ray(os.cpu_count()) as folder:
-        _empty_job(folder)
+        _empty_job(folder, is_private=True)
 
 
-def _empty_job(folder: str) -> None:
+def _empty_job(folder: str, is_private: bool = False) -> None:
     import ray.data
     from ray.train import RunConfig, get_dataset_shard
     from ray.train.torch import TorchTrainer
 
-    from pipeline.training.worker import OneMachineConfig
+    from pipeline.training.trainer import OneMachineConfig, OneMachineTrainer
 
-    TorchTrainer(
+    (OneMachineTrainer if is_private else TorchTrainer)(
         lambda: next(iter(get_dataset_shard("train").iter_batches())),
         datasets={"train": ray.data.range(1_000)},
         torch_config=OneMachineConfig(folder=folder),

@@ -14,20 +14,21 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 JobFile = Annotated[str, typer.Argument(metavar="JOB", help="The job file, local or a URL.")]
 Overrides = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Overrides, such as train.workers=2."),
+    typer.Argument(
+        metavar="KEY=VALUE", help="Settings in place of the job's, such as train.workers=2."
+    ),
 ]
-Logs = Annotated[
-    list[str], typer.Argument(metavar="DATA...", help="Parquet files, folders or globs.")
-]
+Logs = Annotated[list[str], typer.Argument(metavar="DATA", help="Parquet files, folders or globs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Start over, and reuse no earlier work.")]
-DomainColumn = Annotated[str, typer.Option(help="What to call the column of domains.")]
+DomainColumn = Annotated[str, typer.Option(metavar="NAME", help="What to call the domain column.")]
 
 
 def _call(function: str, *arguments: Any) -> Callable[[], Any]:
@@ -64,19 +65,22 @@ def _options(
 @app.command()
 def demo(
     overrides: Overrides = None,
-    rows: Annotated[int, typer.Option(min=1_000, help="Rows in the synthetic log.")] = 400_000,
+    rows: Annotated[int, typer.Option(min=1_000, metavar="N", help="Rows in the log.")] = 400_000,
     fresh: Fresh = False,
     json: Json = False,
 ) -> None:
-    """Generate a synthetic click log with planted domains, and run the whole job on it."""
+    """Run the whole job on a synthetic log with planted domains."""
     perform(_call("demo.run_demo", rows, overrides or [], fresh), summary.of_run, json)
 
 
 @app.command()
 def init(
     data: Logs,
-    label: Annotated[str, typer.Option(help="The 0/1 column to predict.")],
-    name: Annotated[str | None, typer.Option(help="The model's name.")] = None,
+    label: Annotated[str, typer.Option(metavar="COLUMN", help="The 0/1 column to predict.")],
+    name: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The model's name.", show_default="the folder's"),
+    ] = None,
 ) -> None:
     """Print a commented job file, inferred from the logs."""
     perform(_call("drafting.draft.draft_job", data, label, name), str.rstrip)
@@ -84,7 +88,7 @@ def init(
 
 @app.command()
 def check(job: JobFile, overrides: Overrides = None, json: Json = False) -> None:
-    """Check the job, files, output location and cluster size, without training."""
+    """Check the job, files, output and cluster, without training."""
     perform(_with_job("check.check_job", job, overrides), summary.of_check, json)
 
 
@@ -103,11 +107,13 @@ def predict(
     ],
     data: Logs,
     output: Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder.")],
-    score_column: Annotated[str, typer.Option(help="What to call the column of scores.")] = "score",
+    score_column: Annotated[
+        str, typer.Option(metavar="NAME", help="What to call the scores.")
+    ] = "score",
     domain_column: DomainColumn = "domain",
     json: Json = False,
 ) -> None:
-    """Write parquet with every input row and column, plus a score and a domain."""
+    """Write the logs again as parquet, with a score and a domain."""
     action = _call("predict.predict_logs", model, data, output, score_column, domain_column)
     perform(action, "\nWrote {0[rows]:,} scored rows to {0[output]}".format, json)
 
@@ -131,25 +137,31 @@ def partition(
 def compare(
     job: JobFile,
     overrides: Overrides = None,
-    seeds: Annotated[int, typer.Option(min=1, help="Seeds for each partition and tower.")] = 3,
+    seeds: Annotated[int, typer.Option(min=1, metavar="N", help="Seeds for each model.")] = 3,
     partition: Annotated[
         list[str] | None,
         typer.Option(
-            help="column, 1-best, random, mmc, transfer or auto; may be repeated.",
+            metavar="NAME",
+            help="May be repeated. transfer and mmc are the two learned metrics, auto is what run "
+            "would choose, 1-best the best single column, column that of --column, and random a "
+            "control.",
             show_default="all but auto",
         ),
     ] = None,
     tower: Annotated[
         list[str] | None,
-        typer.Option(help="star or adasparse; may be repeated.", show_default="both"),
+        typer.Option(
+            metavar="NAME", help="star or adasparse; may be repeated.", show_default="both"
+        ),
     ] = None,
     column: Annotated[
-        str | None, typer.Option(help="A column whose values are one of the partitions.")
+        str | None,
+        typer.Option(metavar="NAME", help="A column whose values are one of the partitions."),
     ] = None,
     fresh: Fresh = False,
     json: Json = False,
 ) -> None:
-    """Train partitions against towers over several seeds, and say whether domains help."""
+    """Say whether domains help, by training with and without them."""
     choices = seeds, partition or [], tower or [], column, fresh
     perform(
         _with_job("study.compare.compare", job, overrides, *choices), summary.of_comparison, json
@@ -158,7 +170,7 @@ def compare(
 
 @app.command()
 def study(job: JobFile, overrides: Overrides = None, json: Json = False) -> None:
-    """Repeat the domain partitioning paper's study, with its linear learners, on a small table."""
+    """Repeat the partitioning paper's study on a small table."""
     action = _with_job("study.paper.study", job, overrides)
     perform(action, lambda result: _call("study.paper.show", result)(), json)
 
@@ -193,7 +205,8 @@ def runs(
     job: JobFile,
     overrides: Overrides = None,
     max_age_hours: Annotated[
-        float | None, typer.Option(min=0, help="Exit with status 3 if the live model is older.")
+        float | None,
+        typer.Option(min=0, metavar="H", help="Exit with status 3 if the live model is older."),
     ] = None,
     json: Json = False,
 ) -> None:

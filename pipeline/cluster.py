@@ -136,6 +136,11 @@ def _join(settings: Train, shared: Sequence[Location], cleanup: ExitStack) -> Cr
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     if not ray.is_initialized():
+        if os.environ["RAY_ADDRESS"].startswith("http"):
+            raise UserError(
+                "RAY_ADDRESS is a dashboard's address. Use `ray job submit -- mdctr ...` with it, "
+                "or set it to the head's own, such as HEAD:6379."
+            )
         try:
             ray.init(logging_level=logging.WARNING, log_to_driver=progress.is_chatter_kept)
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:

@@ -10,6 +10,8 @@ from pipeline.logs import synthetic
 from pipeline.run import run_job
 from pipeline.runfolder import model_root
 
+ENOUGH_ROWS = 200_000
+
 
 def demo_job(overrides: Sequence[str] = ()) -> Job:
     settings = {
@@ -28,6 +30,8 @@ def run_demo(rows: int, overrides: Sequence[str], fresh: bool) -> dict[str, Any]
             synthetic.write_log(logs, rows)
             (logs / "_SUCCESS").write_bytes(b"")
         stage.outcome = f"a synthetic log with six planted domains, in {logs}"
+    if rows < ENOUGH_ROWS:
+        progress.note(f"Under {ENOUGH_ROWS:,} rows, the clicks may be too few to show the domains.")
     job = demo_job(overrides)
     data = job.data.model_copy(update={"train": (str(logs),)})
     return run_job(job.model_copy(update={"data": data}), fresh)

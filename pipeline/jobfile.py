@@ -40,7 +40,10 @@ def load_job(path: str | PathLike[str], overrides: Iterable[str] = ()) -> Job:
     """Reads a job file, local or at a URL, and applies overrides such as `train.workers=2`."""
     file = Location.of(path)
     if not file.is_file():
-        raise UserError(f"{path}: no such job file. `mdctr init` writes one from your logs.")
+        beside = (one.name for one in file.parent.children() if one.name.endswith(("yaml", "yml")))
+        problem = "this is a folder, and not a job file" if file.children() else "no such job file"
+        cure = did_you_mean(file.name, beside) or " `mdctr init` writes one from your logs."
+        raise UserError(f"{path}: {problem}.{cure}")
     return build_job(_parse(file.read_bytes(), str(path)), overrides, str(path))
 
 

@@ -17,7 +17,12 @@ from pipeline import forkserver, progress
 
 STORE_SHARE = 0.2  # of memory; Ray spills to disk beyond it
 # TorchRec is not among these, as a process that has touched CUDA cannot fork.
-PRELOADED = ("ray.data", "ray.train.torch", "pipeline.training.launch", "pipeline.scoring.model")
+PRELOADED = (
+    "ray.data",
+    "pipeline.training.launch",
+    "pipeline.training.trainer",
+    "pipeline.scoring.model",
+)
 
 PRIVATE_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback only

@@ -33,8 +33,11 @@ class ModelFiles:
         if folder is None and (live := Registry(place).live_run()):
             folder = live / "model"
         if folder is None:
+            models = (child for child in place.children()[:20] if Registry(child).live_run())
+            inside = next((f" such as {model}," for model in models), "")
             raise UserError(
-                f"{place}: no finished model is here. Give OUTPUT/NAME, or a run's model folder."
+                f"{place}: no finished model is here. Give OUTPUT/NAME,{inside} or a run's model "
+                "folder."
             )
         return cls(folder, require_format((folder / MANIFEST).read_json(), FORMAT, folder))
 

@@ -3,9 +3,11 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 from rich.console import Console
-from rich.status import Status
+from rich.live import Live
+from rich.spinner import Spinner
 from rich.text import Text
 
 LOG_EVERY_SECONDS = 10
@@ -22,17 +24,20 @@ class Stage:
         self.name, self.hides_inner = name, hides_inner
         self.outcome = ""
         self._started = self._logged = time.monotonic()
-        self._status = (
-            Status(Text(name), console=console) if is_shown and console.is_terminal else None
-        )
+        self._spinner = Spinner("dots", Text(name), style="green")
+        self._live = None
+        if is_shown and console.is_terminal:
+            # By default rich would bring all that libraries print back onto the terminal.
+            quiet: dict[str, Any] = {"redirect_stdout": False, "redirect_stderr": False}
+            self._live = Live(self._spinner, console=console, transient=True, **quiet)
 
     @property
     def seconds(self) -> float:
         return round(time.monotonic() - self._started, 2)
 
     def update(self, text: str) -> None:
-        if self._status:
-            self._status.update(Text(f"{self.name:<10}{self.seconds:6.0f} s  {text}"))
+        if self._live:
+            self._spinner.update(text=Text(f"{self.name:<10}{self.seconds:6.0f} s  {text}"))
         elif time.monotonic() - self._logged >= LOG_EVERY_SECONDS:
             self._logged = time.monotonic()
             console.print(f"  {self.name:<10}{self.seconds:6.0f} s  {text}")
@@ -47,7 +52,7 @@ def stage(name: str, hide_inner: bool = False) -> Iterator[Stage]:
     current = Stage(name, hides_inner=hide_inner)
     _open_stages.append(current)
     try:
-        with current._status or nullcontext():
+        with current._live or nullcontext():
             yield current
     finally:
         _open_stages.pop()

@@ -57,4 +57,6 @@ def _publish(run: RunFolder, registry: Registry) -> None:
             progress.note(f"The live model stays {live_in(history)}. `mdctr publish` changes that.")
         return None
 
-    registry.append(unless_known)
+    before = registry.live_run()
+    if registry.append(unless_known) and before:
+        progress.note(f"This model replaces {before.name} as live. `mdctr rollback` undoes that.")

@@ -105,8 +105,10 @@ def find_domains(logs: Profiled, job: Job) -> Discovery:
 
 def partition(run: RunFolder, find: Callable[[], Discovery]) -> Discovery:
     def outcome(found: dict[str, Any]) -> str:
-        method = f", by {found['method']}" * (found["method"] != "none")
-        return counted(found["count"], "domain") + method
+        axes = found["partition"]["axes"]
+        how = {"none": "", "column": axes and f", by the values of {axes[0]['column']!r}"}
+        method = how.get(found["method"], f", by the {found['method']} metric")
+        return f"{counted(found['count'], 'domain')}{method}"
 
     return Discovery.from_json(run.once("partition", lambda: find().to_json(), outcome))
 

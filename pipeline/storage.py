@@ -237,6 +237,11 @@ class Location:
 
 
 def require_writable(folder: Location) -> None:
+    if "/runtime_resources/working_dir_files/" in folder.url:
+        raise UserError(
+            f"{folder}: this is in Ray's copy of the working directory, which it deletes. Write to "
+            "object storage, such as s3://bucket/models, or give an absolute path."
+        )
     probe = folder / f".probe-{uuid.uuid4().hex}"
     try:
         probe.write_bytes(b"")

@@ -12,6 +12,7 @@ from pipeline.progress import counted
 
 MOST_DOMAINS_SHOWN = 20
 MOST_ENTRIES_SHOWN = 30
+TELLING_ROWS = 20  # of each class
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[str]) -> Table:
@@ -32,6 +33,12 @@ def printable(text: str) -> str:
 
 def figure(value: float | None, style: str = ".4f") -> str:
     return "-" if value is None else format(value, style)
+
+
+def if_telling(scores: dict[str, Any]) -> dict[str, Any]:
+    """A domain's scores, or none where so few rows would make them mostly noise."""
+    rate = scores.get("click_rate") or 0
+    return scores if scores.get("rows", 0) * min(rate, 1 - rate) >= TELLING_ROWS else {}
 
 
 def of_run(metrics: dict[str, Any]) -> RenderableType:
@@ -58,7 +65,7 @@ def of_domains(
         shares = figure(one["rule_fit"], ".0%"), figure(one["share"], ".1%")
         rows.append([one["id"], one["rule"], *shares, figure(one["click_rate"], ".2%")])
         if tested is not None:
-            rows[-1].append(figure(tested.get(str(one["id"]), {}).get("auc")))
+            rows[-1].append(figure(if_telling(tested.get(str(one["id"]), {})).get("auc")))
     parts: list[RenderableType] = [table(headers + ["AUC"] * (tested is not None), rows, ["rule"])]
     if hidden := len(found["domains"]) - len(largest):
         parts.append(f"... and {hidden} smaller domains, in the report.")
@@ -141,6 +148,7 @@ def of_night(result: dict[str, Any]) -> RenderableType:
 def of_history(result: dict[str, Any]) -> RenderableType:
     if not result["runs"]:
         return "Nothing has been published yet."
+    aucs = {one["run"]: one["details"]["auc"] for one in result["runs"] if "auc" in one["details"]}
     rows = [
         [
             *(
@@ -149,7 +157,7 @@ def of_history(result: dict[str, Any]) -> RenderableType:
                 one["action"],
                 one["run"] or one["date"],
             ),
-            *(one["details"].get("start", ""), figure(one["details"].get("auc"))),
+            *(one["details"].get("start", ""), figure(aucs.get(one["run"]))),
             "; ".join(one["reasons"]),
         ]
         for one in result["runs"][-MOST_ENTRIES_SHOWN:]

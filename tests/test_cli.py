@@ -2,6 +2,8 @@
 
 import json
 import os
+import pty
+import re
 import signal
 import subprocess
 import sys
@@ -58,6 +60,41 @@ def test_a_model_is_never_written_among_its_logs(mdctr, job_file, log, inside):
     assert done.returncode == 2
     assert "would go into data.train" in done.stderr
     assert sorted(log.rglob("*")) == before
+
+
+def test_output_in_rays_copy_of_the_working_directory_is_refused(mdctr, job_file, tmp_path):
+    folder = tmp_path / "runtime_resources/working_dir_files/_ray_pkg_0"
+    folder.mkdir(parents=True)
+    done = mdctr("run", job_file, "output=output", cwd=folder)
+    assert (done.returncode, "which it deletes" in done.stderr) == (2, True)
+
+
+def test_near_misses_get_their_cure(mdctr, job_file):
+    assert 'Did you mean "job.yaml"' in mdctr("run", job_file.with_suffix(".yml")).stderr
+    assert "is a folder" in mdctr("runs", job_file.parent).stderr
+    done = mdctr("check", job_file, env=os.environ | {"RAY_ADDRESS": "http://127.0.0.1:1"})
+    assert (done.returncode, "HEAD:6379" in done.stderr) == (2, True)
+
+
+def test_a_terminal_shows_only_our_own_words(tmp_path):
+    ours, theirs = pty.openpty()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "pipeline", "demo", "--rows", "20000", "train.epochs=1"],
+        cwd=tmp_path,
+        stdout=theirs,
+        stderr=theirs,
+        env=os.environ | {"TERM": "xterm"},
+    )
+    os.close(theirs)
+    shown = b""
+    with suppress(OSError), open(ours, "rb", buffering=0) as terminal:  # until its last user ends
+        while chunk := terminal.read(4096):
+            shown += chunk
+    assert process.wait() == 0
+    progress, _, _ = re.sub(r"\x1b\[[\d;?]*\w", "", shown.decode()).partition("AUC   ")
+    lines = [line for line in progress.splitlines()[:-1] if line.strip()]
+    assert any("⠀" < line[0] <= "⣿" for line in lines)  # the spinner
+    assert [line for line in lines if line[0] not in "✓!" and not "⠀" < line[0] <= "⣿"] == []
 
 
 def test_a_bad_label_that_no_footer_shows_is_named_from_inside_ray(mdctr, tmp_path):

@@ -84,5 +84,5 @@ def one_chunk(column: pa.ChunkedArray) -> pa.Array:
 def no_such_column(place: object, name: str, known: Iterable[str], need: str = "") -> UserError:
     known = list(known)
     listing = ", ".join(known[:12]) + ", ..." * (len(known) > 12)
-    hint = did_you_mean(name, known) or f" Add it, or use one of these: {listing}."
+    hint = did_you_mean(name, known) or f" The columns are: {listing}."
     return UserError(f'{place}: there is no column "{name}"{need}.{hint}')

@@ -56,8 +56,10 @@ def list_files(places: Sequence[str]) -> list[LogFile]:
     files: dict[str, LogFile] = {}
     for place in places:
         if not (found := find_files(place)):
+            is_relative = Location.of(place).is_local and not place.startswith(("/", "~"))
+            start = f" in {os.getcwd()}, where relative paths start" * is_relative
             raise UserError(
-                f"{place}: no files match. Give a parquet file, a folder of them or a glob."
+                f"{place}: no files match{start}. Give a parquet file, a folder of them or a glob."
             )
         for file in found:
             url = file.location.url

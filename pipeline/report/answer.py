@@ -50,14 +50,14 @@ def whether_domains_helped(domains: dict[str, Any]) -> Claim:
     if abs(chosen["gain"]) <= BEYOND_NOISE * chosen["error"]:
         return Claim("plain", "Not beyond noise", evidence)
     if chosen["gain"] > 0:
-        return Claim("good", "Yes, in a fast model", evidence)
-    return Claim("bad", "They hurt a fast model", evidence)
+        return Claim("good", "Yes, in a linear model", evidence)
+    return Claim("bad", "They hurt a linear model", evidence)
 
 
 def _effect(candidate: dict[str, Any]) -> str:
     gain, error = candidate["gain"], candidate["error"]
     return (
-        f"{'cut' if gain > 0 else 'raised'} a fast linear model’s cross-validated log loss by "
+        f"{'cut' if gain > 0 else 'raised'} a linear model’s cross-validated log loss by "
         f"{abs(gain):.2%} (standard error {error:.2%}), against one domain."
     )
 

@@ -83,7 +83,8 @@ def learning(train: dict[str, Any], curves: dict[str, str], title: str) -> Chart
     kept = [entry for entry in history if entry["epoch"] == train["best_epoch"]]
     series.append(Series(points(list(curves)[-1], kept, 8), "ring", "Best", line=False))
     epochs = [entry["epoch"] for entry in history]
-    return plot(series, Scale("epoch", ticks=_whole_ticks(epochs)), Scale(title))
+    ticks = {epochs[0]: f"{epochs[0]:g}"} if len(epochs) == 1 else _whole_ticks(epochs)
+    return plot(series, Scale("epoch", ticks=ticks), Scale(title))
 
 
 def _whole_ticks(values: Sequence[float]) -> dict[float, str] | None:

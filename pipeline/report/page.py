@@ -8,7 +8,7 @@ from markupsafe import Markup
 from pipeline.progress import counted
 from pipeline.report import answer, charts
 from pipeline.report.plot import HEIGHT, WIDTH, Chart
-from pipeline.summary import figure, printable
+from pipeline.summary import TELLING_ROWS, figure, if_telling, printable
 
 SPLITS = {"test": "test", "holdout": "held-out", "valid": "validation"}
 
@@ -58,6 +58,11 @@ def _render(template: str, document: dict[str, Any], **more: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": figure, "counted": counted, "duration": duration}
-    environment.globals.update(answer=answer, charts=charts)
+    environment.filters |= {
+        "figure": figure,
+        "counted": counted,
+        "duration": duration,
+        "if_telling": if_telling,
+    }
+    environment.globals.update(answer=answer, charts=charts, telling_rows=TELLING_ROWS)
     return environment.get_template(template).render(document | more)

@@ -1,9 +1,11 @@
 """What operators do with the registry: look at it, go back, and publish by hand."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
+from pipeline import progress
 from pipeline.errors import UserError, did_you_mean
 from pipeline.job import Job
 from pipeline.registry import Entry, Registry, live_in, succession
@@ -38,8 +40,7 @@ def rollback(job: Job) -> dict[str, Any]:
                 return Entry("rollback", target.run, target.date)
         raise UserError(f"{registry.root}: there is no earlier model to go back to.")
 
-    registry.append(go_back)
-    return list_runs(job)
+    return _changing(job, registry, go_back)
 
 
 def publish(job: Job, run: str) -> dict[str, Any]:
@@ -55,7 +56,15 @@ def publish(job: Job, run: str) -> dict[str, Any]:
         date = next((entry.date for entry in history if entry.run == run), None)
         return Entry("publish", run, date, ["published by hand"])
 
-    registry.append(by_hand)
+    return _changing(job, registry, by_hand)
+
+
+def _changing(
+    job: Job, registry: Registry, decide: Callable[[list[Entry]], Entry | None]
+) -> dict[str, Any]:
+    before = registry.live_run()
+    if (entry := registry.append(decide)) and before:
+        progress.note(f"The live model was {before.name}, and is now {entry.run}.")
     return list_runs(job)
 
 

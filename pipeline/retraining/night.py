@@ -78,8 +78,6 @@ class Night:
             tried = max((date for date in colds if date < today.date), default="")
             why = plan.why_cold(live.lineage, wanted, self.days, job.retrain, tried) or ""
         notes = [*notes, f"This is a cold start: {why}."] if why else notes
-        for note in notes:
-            progress.note(note)
         files = {"train": [file for day in days for file in day.files]}
         name = f"{today.date}-{run_id(job, files, live and live.manifest['id'], bool(why))}"
         run = RunFolder.open(self.registry.root / "runs", name, job)
@@ -96,6 +94,8 @@ class Night:
         train = plan.unseen_rows(days, clear["train"], live.lineage if live and not why else None)
         if not train:
             return None
+        for note in notes:
+            progress.note(note)
         splits = {"train": train} | {name: slices(last, clear[name]) for name in held}
         night = {"date": today.date, "start": "cold" if why else "warm", "notes": notes}
         Candidate(run, job, self.inputs, live, is_warm=not why).make(splits, workers, night)

@@ -31,7 +31,11 @@ def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False
         history = registry.entries()
         if done := _entry_for(key, history):
             progress.note(f"The night of {done.date} has run before, on the same files.")
-            return _result(registry, done)
+            result = _result(registry, done)
+            if result["promoted"] and live_in(history) != done.run:
+                since = f"its model has since given way to {live_in(history)}"
+                return result | _skipped(days, f"{since}; `mdctr publish` brings it back")
+            return result
         live = live_in(history)
         model = ModelFiles.open(registry.run_folder(live)) if live else None
         reached = succession(history)[-1].date if live else None
@@ -42,7 +46,7 @@ def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False
 
         entry = Night(job, days, inputs, registry, model, key).work(cold, accept)
         if entry is None:
-            return _skipped(days, "the live model has already trained on this day's rows")
+            return _skipped(days, "the live model has already trained on this day; try the next")
         if written := _append_unless_overtaken(registry, entry, live):
             retire_old_runs(registry, job.retrain.keep)
             return _result(registry, written)

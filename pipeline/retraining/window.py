@@ -41,11 +41,14 @@ def list_window(job: Job, end: date) -> list[Day]:
             folder = Location.of(place) / f"date={day}"
             found = find_files(str(folder))
             if not found and (day == dates[-1] or not (folder / "_SUCCESS").is_file()):
-                cure = " If it had no traffic, give the folder an empty _SUCCESS file."
-                raise UserError(
-                    f"{folder}: this day of the window is missing. Wait for its logs, or change "
-                    f"--date or retrain.window_days.{cure * (day != dates[-1])}"
-                )
+                cure = "Wait for its logs, or give another --date."
+                if day != dates[-1]:
+                    cure = (
+                        f"The window is {dates[0]} to {dates[-1]}: change --date or "
+                        "retrain.window_days. If the day had no traffic, give its folder an empty "
+                        "_SUCCESS file."
+                    )
+                raise UserError(f"{folder}: this day of the window is missing. {cure}")
             files[day] += found
             for one in {_day_folder(file, day) for file in found}:
                 marked[one] = (one / "_SUCCESS").is_file()

@@ -15,6 +15,7 @@ from pipeline.sums import KeyedSums, sum_by_key
 BINS = 1 << 16
 LOGIT_LIMIT = 16.0
 CURVE_POINTS = 20
+BAND_CLICKS = 25  # on average; with fewer, the calibration curve is a zigzag
 _ROWS, _MISSES, _CLICKS, _SCORE, _LOSS = range(5)
 
 
@@ -76,7 +77,9 @@ class Tally:
         """Mean score against click rate, in bands of about equal weight."""
         bins = self._pooled()
         weight = bins[:, _MISSES] + bins[:, _CLICKS]
-        bands = (share_below(weight) * CURVE_POINTS).astype(np.int64)
+        rarer = bins[:, _ROWS].sum() * bins[:, [_MISSES, _CLICKS]].sum(0).min() / weight.sum()
+        count = np.clip(rarer // BAND_CLICKS, 3, CURVE_POINTS)
+        bands = (share_below(weight) * count).astype(np.int64)
         points = map(_metrics, sum_by_key(bands, bins)[1][:, None])
         shown = ("rows", "mean_score", "click_rate")
         return [{key: one[key] for key in shown} for one in points if one["logloss"] is not None]

@@ -51,7 +51,10 @@ def compare(
         "verdict": verdict(cells),
         "seeds": numbers,
         "rows": results[pairs[0]][0]["rows"],
-        "notes": ["Every model, with domains or without, has the metadata among its inputs."],
+        "notes": [
+            "Every model, with domains or without, has the metadata among its inputs.",
+            *[f'The given column is "{column}".'] * bool(column),
+        ],
         "cells": cells,
         "report": str(run / "report.html"),
     }

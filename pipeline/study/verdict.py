@@ -58,8 +58,10 @@ def verdict(cells: list[dict[str, Any]]) -> str:
         return f"No verdict: {facts}, but the seeds do not show the noise. Use more seeds."
     if gain > 0 and p_value < SIGNIFICANCE:
         return f"Domains help on this data: {facts} (p = {p_value:.2g})."
-    noise = ", which is within seed noise" * (p_value >= SIGNIFICANCE)
-    return f"Domains do not help on this data: {facts}{noise} (p = {p_value:.2g})."
+    if p_value < SIGNIFICANCE:
+        return f"Domains do not help on this data: {facts} (p = {p_value:.2g})."
+    noise = f"which is within the noise of {len(best['domains'])} seeds (p = {p_value:.2g})"
+    return f"Domains do not help measurably on this data: {facts}, {noise}."
 
 
 def _spread(values: list[float]) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """Training seen from the driver: Ray Train workers that take one assignment at a time."""
 
-import os
-import tempfile
 import time
 from concurrent.futures import Future, wait
 from typing import Any, Self
@@ -108,27 +106,6 @@ def _gave_up(cause: str) -> RunError:
 
 
 def _fit(feed: Any, crew: Crew, retries: int) -> None:
-    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
-    from ray.train.torch import TorchConfig
-    from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
-    from ray.train.v2.torch.torch_trainer import TorchTrainer
+    from pipeline.training.trainer import fit
 
-    from pipeline.training.worker import OneMachineConfig, serve
-
-    scaling = ScalingConfig(
-        num_workers=crew.most if crew.least == crew.most else (crew.least, crew.most),
-        use_gpu=crew.use_gpu,
-        placement_strategy="PACK" if crew.use_gpu else "SPREAD",  # as CPU workers fill memory
-        # A token of memory, because Ray refuses to place a worker that reserves nothing.
-        resources_per_worker={"CPU": crew.cpus, "memory": 1 << 20, "GPU": int(crew.use_gpu)},
-    )
-    failures = FailureConfig(retries, controller_failure_limit=5, max_preemption_failures=100)
-    # The workers write checkpoints themselves, so Ray Train keeps only its own notes here.
-    with tempfile.TemporaryDirectory(dir=crew.scratch, ignore_cleanup_errors=True) as notes:
-        TorchTrainer(
-            serve,
-            train_loop_config={"feed": feed, "use_gpu": crew.use_gpu, "threads": crew.threads},
-            torch_config=OneMachineConfig(folder=notes) if crew.is_private else TorchConfig(),
-            scaling_config=scaling,
-            run_config=RunConfig(storage_path=notes, failure_config=failures),
-        ).fit()
+    fit(feed, crew, retries)

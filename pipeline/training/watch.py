@@ -20,11 +20,11 @@ class Watch:
             return
         recipe = self._recipe
         epochs = news["step"] / recipe.steps_per_epoch
-        most = "at most " * (recipe.patience < recipe.epochs)
+        most = "≤" * (recipe.patience < recipe.epochs)
         text = f"epoch {epochs:.2f} of {most}{recipe.epochs}"
         text += f", {epochs * recipe.rows / news['seconds']:,.0f} rows/s"
         if history and history[-1]["valid_auc"]:
-            text += f", validation AUC {history[-1]['valid_auc']:.4f}"
+            text += f", valid AUC {history[-1]['valid_auc']:.4f}"
         progress.update(text)
 
     def _announce(self, start: dict[str, Any]) -> None:

@@ -1,17 +1,12 @@
 """A Ray Train worker: joins the process group, then serves assignments until there are no more."""
 
 import gc
-import uuid
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 
 import ray
 import torch.distributed as dist
-from ray.train import get_context
-from ray.train.torch import TorchConfig, get_device
-from ray.train.torch.config import _set_torch_distributed_env_vars
+from ray.train.torch import get_device
 
 from pipeline.allocator import keep_freed_memory
 from pipeline.errors import RunError
@@ -59,30 +54,3 @@ def _loop_class(use_gpu: bool) -> Any:
     from pipeline.training.loop import Loop
 
     return Loop
-
-
-@dataclass
-class OneMachineConfig(TorchConfig):
-    """Workers meet through a file: torch's own meeting point listens on every interface."""
-
-    folder: str = ""
-
-    @property
-    def backend_cls(self) -> type:
-        return _OneMachineBackend
-
-
-class _OneMachineBackend(TorchConfig().backend_cls):  # type: ignore[misc]
-    def on_start(self, worker_group: Any, backend_config: OneMachineConfig) -> None:
-        meeting = {
-            "backend": "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo",
-            "init_method": f"file://{backend_config.folder}/{uuid.uuid4().hex}",
-            "world_size": len(worker_group),
-            "timeout": timedelta(seconds=backend_config.timeout_s),
-        }
-        worker_group.execute(_join, meeting)
-
-
-def _join(meeting: dict[str, Any]) -> None:
-    _set_torch_distributed_env_vars()
-    dist.init_process_group(rank=get_context().get_world_rank(), **meeting)

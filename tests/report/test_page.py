@@ -18,7 +18,7 @@ def test_the_answer_comes_first_and_says_what_was_measured(metrics_of):
     lead = text_of(run_page(metrics_of())).split("Fit is how well")[0]
     assert "0.7246 test AUC" in lead
     assert "6 domains" in lead
-    assert "fast linear model’s cross-validated log loss by 4.44% (standard error 0.13%)" in lead
+    assert "linear model’s cross-validated log loss by 4.44% (standard error 0.13%)" in lead
     assert "mdctr compare" in lead
 
 
@@ -26,7 +26,7 @@ def test_the_answer_comes_first_and_says_what_was_measured(metrics_of):
     ("change", "tone", "words"),
     [
         ({"gain": 0.002}, "plain", "Not beyond noise"),
-        ({"gain": -0.02}, "bad", "raised a fast linear model’s cross-validated log loss by 2.00%"),
+        ({"gain": -0.02}, "bad", "raised a linear model’s cross-validated log loss by 2.00%"),
         ({"count": 7}, "plain", "Not measured"),
         ({"method": "mmc"}, "plain", "Not measured"),
     ],
@@ -142,3 +142,10 @@ def test_pages_import_no_heavy_library():
     code = "import sys, pipeline.report.page; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"ray", "torch", "numpy", "pyarrow"} & set(loaded)
+
+
+def test_a_domain_with_a_handful_of_clicks_shows_no_auc(metrics_of):
+    metrics = metrics_of()
+    assert "0.6010" in text_of(run_page(metrics))
+    metrics["test"]["by_domain"]["1"] |= {"rows": 90, "click_rate": 0.05}
+    assert "0.6010" not in text_of(run_page(metrics))

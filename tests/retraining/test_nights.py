@@ -11,7 +11,7 @@ from pipeline import Model
 from pipeline.logs import synthetic
 from pipeline.registry import Entry, Registry
 from pipeline.retraining import night as night_module
-from pipeline.retraining.history import list_runs, publish
+from pipeline.retraining.history import list_runs, publish, rollback
 from pipeline.retraining.retrain import retrain
 from pipeline.runfolder import model_root
 from pipeline.storage import Location
@@ -77,6 +77,15 @@ def test_a_warm_night_trains_on_just_the_unseen_rows_late_files_included(nights)
     old, new = (Model.load(run["model"]) for run in (nights.first, warm))
     np.testing.assert_array_equal(old.predict_domain(PROBE), new.predict_domain(PROBE))
     assert Model.load(str(model_root(nights.job()))).location == warm["model"]
+
+
+def test_a_night_that_was_rolled_back_is_not_reported_as_live(nights):
+    warm = nights.live
+    assert rollback(nights.job())["live"] == nights.first["run"]
+    again = nights.run(3)
+    assert (again["outcome"], again["promoted"], again["run"]) == ("skip", False, warm)
+    publish(nights.job(), warm)
+    assert nights.run(3)["promoted"]
 
 
 def test_a_late_run_for_an_old_date_leaves_the_live_model(nights):

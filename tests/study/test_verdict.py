@@ -27,7 +27,7 @@ def cells(gain, tower_gain=0.0, domains=6):
     ("found", "words"),
     [
         (cells(0.01), "Domains help"),
-        (cells(0.0005), "do not help.*within seed noise"),
+        (cells(0.0005), "do not help measurably.*within the noise of 5 seeds"),
         (cells(-0.01), r"do not help.*-0\.0100"),
         (cells(0.01, tower_gain=0.01), "do not help.*from star with one domain"),
         (cells(0.01, domains=1), "no partition had more than one"),

@@ -1,0 +1,75 @@
+"""Ray Train's trainer, set up for a crew of workers."""
+
+import os
+import tempfile
+import uuid
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+from ray.train import get_context
+from ray.train.torch import TorchConfig
+from ray.train.torch.config import _set_torch_distributed_env_vars
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
+from ray.train.v2.torch.torch_trainer import TorchTrainer
+
+from pipeline.cluster import Crew
+from pipeline.training.worker import serve
+
+
+def fit(feed: Any, crew: Crew, retries: int) -> None:
+    os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
+    scaling = ScalingConfig(
+        num_workers=crew.most if crew.least == crew.most else (crew.least, crew.most),
+        use_gpu=crew.use_gpu,
+        placement_strategy="PACK" if crew.use_gpu else "SPREAD",  # as CPU workers fill memory
+        # A token of memory, because Ray refuses to place a worker that reserves nothing.
+        resources_per_worker={"CPU": crew.cpus, "memory": 1 << 20, "GPU": int(crew.use_gpu)},
+    )
+    failures = FailureConfig(retries, controller_failure_limit=5, max_preemption_failures=100)
+    # The workers write checkpoints themselves, so Ray Train keeps only its own notes here.
+    with tempfile.TemporaryDirectory(dir=crew.scratch, ignore_cleanup_errors=True) as notes:
+        (OneMachineTrainer if crew.is_private else TorchTrainer)(
+            serve,
+            train_loop_config={"feed": feed, "use_gpu": crew.use_gpu, "threads": crew.threads},
+            torch_config=OneMachineConfig(folder=notes) if crew.is_private else TorchConfig(),
+            scaling_config=scaling,
+            run_config=RunConfig(storage_path=notes, failure_config=failures),
+        ).fit()
+
+
+class OneMachineTrainer(TorchTrainer):
+    """Without the cleaner of placement groups, which searches the machine for a dashboard."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        usual = super()._create_default_callbacks()
+        return [one for one in usual if not isinstance(one, PlacementGroupCleanerCallback)]
+
+
+@dataclass
+class OneMachineConfig(TorchConfig):
+    """Workers meet through a file: torch's own meeting point listens on every interface."""
+
+    folder: str = ""
+
+    @property
+    def backend_cls(self) -> type:
+        return _OneMachineBackend
+
+
+class _OneMachineBackend(TorchConfig().backend_cls):  # type: ignore[misc]
+    def on_start(self, worker_group: Any, backend_config: OneMachineConfig) -> None:
+        meeting = {
+            "backend": "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo",
+            "init_method": f"file://{backend_config.folder}/{uuid.uuid4().hex}",
+            "world_size": len(worker_group),
+            "timeout": timedelta(seconds=backend_config.timeout_s),
+        }
+        worker_group.execute(_join, meeting)
+
+
+def _join(meeting: dict[str, Any]) -> None:
+    _set_torch_distributed_env_vars()
+    dist.init_process_group(rank=get_context().get_world_rank(), **meeting)
