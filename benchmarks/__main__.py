@@ -17,6 +17,7 @@ BENCHMARKS = {
     "shapes": "shapes.measure",
     "tables": "shapes.large_tables",
     "accuracy": "rivals.accuracy",
+    "movielens": "rivals.movielens",
     "solver": "rivals.solver",
     "recovery": "gains.recovery",
     "gains": "gains.planted",
@@ -25,7 +26,7 @@ BENCHMARKS = {
     "replay": "replay.synthetic_nights",
     "flights": "replay.flights_by_month",
 }
-NEED_DATA = {"accuracy", "harm", "flights"}
+NEED_DATA = {"accuracy", "movielens", "harm", "flights"}
 
 
 def main() -> None:

@@ -53,7 +53,7 @@ def fewest_days(job: str, valid_auc: float) -> dict[str, Any]:
 
 
 def accuracy(bench: Bench) -> dict[str, Any]:
-    """Means over seeds. Flights and hotel have default settings; MovieLens has its job file's."""
+    """With default settings. On flights and hotel, means over seeds."""
     figures: dict[str, Any] = {}
     for name in ("flights", "hotel"):
         job = bench.real_job(name)
@@ -62,14 +62,19 @@ def accuracy(bench: Bench) -> dict[str, Any]:
             seeds = SEEDS if (peer, model) in NEURAL else SEEDS[:1]
             runs = [_theirs(peer, model, job, "--seed", seed) for seed in seeds]
             figures[name][f"{peer} {model}"] = _mean(runs)
-    job = bench.real_job("movielens")
-    figures["movielens"] = {"mdctr": _mean([_ours(job, f"train.seed={seed}") for seed in SEEDS])}
+    figures["movielens"] = {}
     defaults = bench.real_job("movielens", model={}, train={"workers": 2})
     for tower in ("star", "adasparse"):
         figures["movielens"][f"defaults, {tower}, 2 workers"] = _ours(
             defaults, f"model.tower={tower}"
         )
     return figures
+
+
+def movielens(bench: Bench) -> dict[str, Any]:
+    """With the settings of its job file."""
+    job = bench.real_job("movielens")
+    return _mean([_ours(job, f"train.seed={seed}") for seed in SEEDS])
 
 
 def solver(bench: Bench, pairs: int = 20_000, dimensions: int = 64) -> dict[str, Any]:

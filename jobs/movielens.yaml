@@ -19,4 +19,5 @@ model:
 train:
   batch_size: 4096
   learning_rate: 0.003
-  epochs: 6
+  embedding_decay: 0.00009
+  epochs: 7
