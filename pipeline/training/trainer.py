@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+import psutil
 import torch.distributed as dist
 from ray.train import get_context
 from ray.train.torch import TorchConfig
@@ -14,6 +15,7 @@ from ray.train.torch.config import _set_torch_distributed_env_vars
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
+from ray.util import get_node_ip_address
 
 from pipeline.cluster import Crew
 from pipeline.training.worker import serve
@@ -34,10 +36,30 @@ def fit(feed: Any, crew: Crew, retries: int) -> None:
         (OneMachineTrainer if crew.is_private else TorchTrainer)(
             serve,
             train_loop_config={"feed": feed, "use_gpu": crew.use_gpu, "threads": crew.threads},
-            torch_config=OneMachineConfig(folder=notes) if crew.is_private else TorchConfig(),
+            torch_config=OneMachineConfig(folder=notes) if crew.is_private else ClusterConfig(),
             scaling_config=scaling,
             run_config=RunConfig(storage_path=notes, failure_config=failures),
         ).fit()
+
+
+class ClusterConfig(TorchConfig):
+    """Gloo would listen where a machine's name resolves, which on Debian and Ubuntu is loopback."""
+
+    @property
+    def backend_cls(self) -> type:
+        return _ClusterBackend
+
+
+class _ClusterBackend(TorchConfig().backend_cls):  # type: ignore[misc]
+    def on_start(self, worker_group: Any, backend_config: ClusterConfig) -> None:
+        worker_group.execute(_use_rays_interface)
+        super().on_start(worker_group, backend_config)
+
+
+def _use_rays_interface() -> None:
+    for interface, addresses in psutil.net_if_addrs().items():
+        if get_node_ip_address() in (one.address for one in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
 
 
 class OneMachineTrainer(TorchTrainer):

@@ -1,0 +1,78 @@
+"""A cluster of two hosts that reach only each other, each with its own network and name."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from benchmarks.services import family, sheltered_home, wait_until
+
+pytestmark = pytest.mark.skipif(
+    os.geteuid() or not shutil.which("ip"), reason="needs root and iproute2, to make the hosts"
+)
+
+# Debian and Ubuntu resolve a machine's own name to a loopback address.
+BOOT = """hostname "$0" && echo "127.0.1.1 $0" | cat /etc/hosts - >"$1/hosts" &&
+mount --bind "$1/hosts" /etc/hosts && ip link set lo up && touch "$1/up" && exec sleep infinity"""
+
+
+class Host:
+    def __init__(self, name, address, cleanup):
+        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mdctr-")))
+        apart = "unshare --net --uts --pid --mount-proc --kill-child".split()
+        machine = cleanup.enter_context(subprocess.Popen([*apart, "sh", "-c", BOOT, name, folder]))
+        cleanup.callback(machine.kill)  # and with it every process on the host
+        wait_until((folder / "up").exists, seconds=10)
+        self.pid, self.address = family(machine.pid)[1].pid, address
+        self.environment = os.environ | {
+            "HOME": str(sheltered_home(folder)),
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "RAY_TMPDIR": str(folder),
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "nowhere:",
+        }
+        for private in ("GLOO_SOCKET_IFNAME", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"):
+            self.environment.pop(private, None)
+
+    def run(self, *command, **variables):
+        enter = f"nsenter --target {self.pid} --net --uts --pid --mount".split()
+        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+            done = subprocess.run(
+                [*enter, *map(str, command)],
+                env=self.environment | variables,
+                stdout=out,
+                stderr=err,
+                timeout=400,
+            )
+            printed, messages = ((file.seek(0), file.read())[1] for file in (out, err))
+        assert done.returncode == 0, printed + messages
+        return printed
+
+
+def test_workers_on_two_hosts_train_the_model_that_one_host_does(job_file, finished):
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    with ExitStack() as cleanup:
+        head, other = Host("head", "192.0.2.1", cleanup), Host("other", "192.0.2.2", cleanup)
+        cable = "ip link add eth0 netns {} type veth peer name eth0 netns {}"
+        subprocess.run(cable.format(head.pid, other.pid).split(), check=True)
+        cluster = f"{head.address}:6379"
+        roles = {head: ["--head", "--include-dashboard=false"], other: [f"--address={cluster}"]}
+        for host in roles:
+            host.run("ip", "address", "add", f"{host.address}/24", "dev", "eth0")
+            host.run("ip", "link", "set", "eth0", "up")
+        for host, role in roles.items():
+            size = "--num-cpus=2", "--object-store-memory=500000000"
+            host.run("ray", "start", *role, f"--node-ip-address={host.address}", *size, **token)
+        job = job_file, "name=hosts", "train.workers=2", "train.retries=0"
+        metrics = json.loads(head.run("mdctr", "run", *job, "--json", RAY_ADDRESS=cluster, **token))
+        carried = json.loads(other.run("ip", "-json", "-stats", "link", "show", "eth0"))
+    assert carried[0]["stats64"]["tx"]["bytes"] > 5_000_000
+    assert metrics["train"]["epochs"] == finished["train"]["epochs"]
+    assert metrics["test"]["auc"] == pytest.approx(finished["test"]["auc"], abs=0.002)
