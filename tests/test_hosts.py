@@ -26,7 +26,7 @@ mount --bind "$1/hosts" /etc/hosts && ip link set lo up && touch "$1/up" && exec
 class Host:
     def __init__(self, name, address, cleanup):
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mdctr-")))
-        apart = "unshare --net --uts --pid --mount-proc --kill-child".split()
+        apart = ["unshare", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
         machine = cleanup.enter_context(subprocess.Popen([*apart, "sh", "-c", BOOT, name, folder]))
         cleanup.callback(machine.kill)  # and with it every process on the host
         wait_until((folder / "up").exists, seconds=10)

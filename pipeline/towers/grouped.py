@@ -13,11 +13,33 @@ from pipeline.towers.rows import Rows
 
 TILE = 16
 """Block lengths, and widths on a GPU, are rounded up to a multiple of this."""
+STACK_DOMAINS, STACK_ROWS, STACK_FILLER = 16, 128, 16
+"""The most domains in a stack, rows in each of them, and filler rows for each on average."""
 
 
 def star_weight(weight: Tensor, deviation: Tensor) -> Tensor:
     """`W ⊙ W_p`, where `W_p = 1 + deviation`."""
     return torch.addcmul(weight, weight, deviation)
+
+
+def stacks(counts: list[int], most: int) -> dict[range, int]:
+    """Runs of up to `most` neighbouring domains that have rows, each with its largest count.
+
+    A run's blocks get one length and one batched product, in which each thread has domains of its
+    own. Threads that share a short block would spend their time passing its weights around.
+    """
+    runs: list[range] = []
+    for p, count in enumerate(counts):
+        joined = counts[runs[-1].start : p + 1] if runs else []
+        if (
+            0 < len(joined) <= most
+            and all(joined)
+            and max(joined) <= min(STACK_ROWS, sum(joined) / len(joined) + STACK_FILLER)
+        ):
+            runs[-1] = range(runs[-1].start, p + 1)
+        elif count:
+            runs.append(range(p, p + 1))
+    return {run: max(counts[run.start : run.stop]) for run in runs}
 
 
 class Blocks:
@@ -31,14 +53,18 @@ class Blocks:
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
         self.moved: tuple[Tensor, Tensor] | None = None
-        self.present: dict[int, int] = {}  # on the host: each domain that has rows, and its length
+        self.stacks: dict[range, int] = {}  # on the host: domains, and their blocks' length
         batch = len(rows.domain)
         if rows.on_host:
-            tile = TILE * max(1, batch // 4096) if rows.dtype.itemsize == 2 else 1
-            self.lengths = (rows.counts + (tile - 1)) // tile * tile if tile > 1 else rows.counts
-            self.present = {p: length for p, length in enumerate(self.lengths.tolist()) if length}
-            self.size = sum(self.present.values())
-            if self.size == batch and (len(self.present) == 1 or rows.in_order):
+            lengths, most = rows.counts.tolist(), STACK_DOMAINS
+            if rows.dtype.itemsize == 2:
+                tile = TILE * max(1, batch // 4096)
+                lengths, most = [-(-length // tile) * tile for length in lengths], 1
+            self.stacks = stacks(lengths, most)
+            for run, length in self.stacks.items():
+                lengths[run.start : run.stop] = [length] * len(run)
+            self.lengths, self.size = torch.tensor(lengths), sum(lengths)
+            if self.size == batch and (batch in lengths or rows.in_order):
                 return
         else:
             self.size = (batch // TILE + rows.domains) * TILE
@@ -64,9 +90,16 @@ class Blocks:
         return values if self.moved is None else values.index_select(0, self.moved[1])
 
     def each(self, *tensors: Tensor) -> Iterator[tuple[Any, ...]]:
-        """On the host: each present domain, and its block of each [size, n] tensor."""
-        lengths = list(self.present.values())
-        return zip(self.present, *(tensor.split(lengths) for tensor in tensors), strict=False)
+        """On the host: each stack's index into tables, and its part of each [size, n] tensor.
+
+        A domain alone has a number and [length, n]; several have a slice and [domains, length, n].
+        """
+        sizes = [len(run) * length for run, length in self.stacks.items()]
+        for run, *parts in zip(self.stacks, *(one.split(sizes) for one in tensors), strict=False):
+            if len(run) == 1:
+                yield run.start, *parts
+            else:
+                yield slice(run.start, run.stop), *(x.unflatten(0, (len(run), -1)) for x in parts)
 
     def linear(self, x: Tensor, weight: Tensor, deviation: Tensor, bias: Tensor) -> Tensor:
         """`x (W ⊙ W_p) + b_p` for each block.
@@ -78,8 +111,7 @@ class Blocks:
             bias: [K, outputs].
         """
         bias = bias.to(x.dtype)
-        if len(self.present) == 1 and not torch.is_grad_enabled():
-            (p,) = self.present
+        if not torch.is_grad_enabled() and (p := self.rows.only) is not None:
             return product(x, star_weight(weight, deviation[p]), bias[p])
         if self.rows.on_host:
             return _BlockByBlock.apply(x, weight, deviation, bias, self)
@@ -110,7 +142,7 @@ class _Arrange(torch.autograd.Function):
 
 
 class _BlockByBlock(torch.autograd.Function):
-    """Forms `W ⊙ W_p` for one present domain at a time, so that it never leaves the CPU's cache."""
+    """Forms `W ⊙ W_p` for one stack at a time, so that it never leaves the CPU's cache."""
 
     @staticmethod
     def forward(
@@ -119,9 +151,10 @@ class _BlockByBlock(torch.autograd.Function):
         ctx.blocks = blocks
         ctx.save_for_backward(x, weight, deviation)
         out = x.new_empty(len(x), weight.shape[1])
-        deviations, biases = deviation.unbind(), bias.unbind()
+        biases = bias.unsqueeze(1)
         for p, x_p, out_p in blocks.each(x, out):
-            torch.addmm(biases[p], x_p, star_weight(weight, deviations[p]).to(x.dtype), out=out_p)
+            linear = torch.addmm if x_p.ndim == 2 else torch.baddbmm
+            linear(biases[p], x_p, star_weight(weight, deviation[p]).to(x.dtype), out=out_p)
         return out
 
     @staticmethod
@@ -132,11 +165,10 @@ class _BlockByBlock(torch.autograd.Function):
         grad_x, grad_weight = torch.empty_like(x), torch.zeros_like(weight)
         grad_deviation = torch.empty_like(deviation)
         grad_deviation.index_fill_(0, (blocks.lengths == 0).nonzero().squeeze(1), 0)
-        deviations, grad_deviations = deviation.unbind(), grad_deviation.unbind()
         for p, x_p, grad_p, grad_x_p in blocks.each(x, grad, grad_x):
-            own = deviations[p]
-            torch.mm(grad_p, star_weight(weight, own).to(x.dtype).T, out=grad_x_p)
-            grad_combined = (x_p.T @ grad_p).to(weight.dtype)
-            grad_weight.add_(grad_combined).addcmul_(grad_combined, own)
-            torch.mul(grad_combined, weight, out=grad_deviations[p])
+            own = deviation[p]
+            torch.matmul(grad_p, star_weight(weight, own).to(x.dtype).mT, out=grad_x_p)
+            grad_combined = (x_p.mT @ grad_p).to(weight.dtype)
+            torch.mul(grad_combined, weight, out=grad_deviation[p])
+            grad_weight.add_(grad_combined.addcmul_(grad_combined, own).sum_to_size(weight.shape))
         return grad_x, grad_weight, grad_deviation, blocks.rows.sum(grad, len(deviation)), None

@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from pipeline.towers import MLP, AdaSparse, Star
+from pipeline.towers.grouped import stacks
 from pipeline.towers.norm import PRIOR_ROWS
 
 
@@ -83,6 +84,28 @@ def test_outputs_and_gradients_equal_the_literal_formulas(tower, batch, step, or
     tower(x + 1, domain)  # the moving averages must not matter
     expected = step(tower, x, domain, forward=literal)
     assert_close(step(tower, x, domain), expected, atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_full_rank_equals_the_literal_formulas_for_domains_of_any_sizes(step, device, seed):
+    """Short blocks are stacked, long ones stand alone, and an absent domain parts two stacks."""
+    torch.manual_seed(seed)
+    counts = torch.tensor([0, 1, 2, 3, 3, 3, 4, 5])[torch.randint(seed % 2, 8, (24,))]
+    counts[torch.randint(24, (2,))] = torch.tensor([40, 130])
+    domain = torch.repeat_interleave(counts).to(device)
+    domain = domain if seed < 4 else domain[torch.randperm(len(domain))]
+    tower, x = Star(6, 24, (7, 5), rank="full").to(device), torch.randn(len(domain), 6).to(device)
+    with torch.no_grad():
+        for parameter in tower.parameters():
+            parameter += 0.15 * torch.randn_like(parameter)
+    expected = step(tower, x, domain, forward=literal)
+    assert_close(step(tower, x, domain), expected, atol=2e-5, rtol=1e-4)
+
+
+def test_stacks_hold_neighbours_of_about_one_size():
+    counts = [0, 20, 30, 25, 28, 0, 5, 100, 90, 200, 200]
+    expected = {(1, 4): 30, (4, 5): 28, (6, 7): 5, (7, 9): 100, (9, 10): 200, (10, 11): 200}
+    assert {(run.start, run.stop): n for run, n in stacks(counts, most=3).items()} == expected
 
 
 def test_a_single_domain_equals_the_literal_formulas(build, batch, step):
