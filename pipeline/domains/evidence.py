@@ -32,7 +32,7 @@ def in_memory(work: Callable[[Any], Any], blocks: Sequence[Any]) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class Rows:
+class Shuffled:
     """Rows in a seeded random order, so that any leading part is a fair sample."""
 
     x: sparse.csr_array  # [rows, tokens]: the frequent tokens of features that are not metadata
@@ -84,7 +84,7 @@ class Evidence:
     """What every metric is learned from."""
 
     axes: tuple[Axis, ...]
-    rows: Rows
+    rows: Shuffled
     inputs: sparse.csr_array  # of the pooled model: every token, and the metadata's main effects
     seed: int
     over_blocks: OverBlocks
@@ -125,7 +125,7 @@ def gather(
     labels = table["label"].to_numpy().astype(np.float32)
     levels, x = levels_of(axes, table), tokens(table, features)
     inputs = sparse.hstack([x, *map(_main_effect, axes, levels)], format="csr")
-    rows = Rows(
+    rows = Shuffled(
         x[:, _telling_tokens(x, labels)],
         levels.astype(np.int16),
         labels,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from pipeline.domains.evidence import FOLDS, STRIPES, Evidence, Rows, pooled_logits
+from pipeline.domains.evidence import FOLDS, STRIPES, Evidence, Shuffled, pooled_logits
 from pipeline.domains.logistic import fit_logistic
 from pipeline.probability import log_loss, sigmoid
 
@@ -91,7 +91,7 @@ class Judge:
         return saved[saved.sum(1).argmax()]
 
 
-def _intercepts(rows: Rows, domains: np.ndarray, count: int) -> np.ndarray:
+def _intercepts(rows: Shuffled, domains: np.ndarray, count: int) -> np.ndarray:
     p = sigmoid(rows.logits)
     curvature = np.bincount(domains, p * (1 - p), count) + DOMAIN_RIDGE
     return (np.bincount(domains, rows.labels - p, count) / curvature).astype(np.float32)

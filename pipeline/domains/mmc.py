@@ -10,7 +10,7 @@ from scipy.cluster.vq import kmeans2
 
 from pipeline.domains.axes import Axis
 from pipeline.domains.difference import Dimension, difference_scores, group_counts
-from pipeline.domains.evidence import FOLDS, LEAST_INFORMATION, Evidence, Rows
+from pipeline.domains.evidence import FOLDS, LEAST_INFORMATION, Evidence, Shuffled
 from pipeline.domains.partition import Centroids, Partition
 from pipeline.domains.transfer import plane
 from pipeline.domains.xing import xing_metric
@@ -125,7 +125,7 @@ class Differences:
 
 
 def _counts_and_pairs(
-    dimensions: Sequence[Dimension], pair_rate: float, rows: Rows
+    dimensions: Sequence[Dimension], pair_rate: float, rows: Shuffled
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows are shuffled and blocks are of even length, so neighbours make random pairs."""
     firsts = 2 * (rows.draws[:-1:2] < pair_rate).nonzero()[0]

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from pipeline.domains.axes import Axis
-from pipeline.domains.evidence import Rows
+from pipeline.domains.evidence import Shuffled
 from pipeline.domains.gradients import Directions
 from pipeline.domains.partition import Partition, Tree
 from pipeline.domains.splits import separation, sums_by
@@ -50,7 +50,7 @@ class TransferMetric:
 
     @classmethod
     def fit(
-        cls, axes: tuple[Axis, ...], rows: Rows, directions: Directions, least_count: int = 1
+        cls, axes: tuple[Axis, ...], rows: Shuffled, directions: Directions, least_count: int = 1
     ) -> Self:
         points = Points(axes, rows.levels, rows.halves, directions.moments(rows))
         root: Branch = 0
