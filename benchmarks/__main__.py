@@ -23,6 +23,7 @@ BENCHMARKS = {
     "gains": "gains.planted",
     "harm": "gains.real",
     "faults": "faults.measure",
+    "upsets": "faults.upsets",
     "replay": "replay.synthetic_nights",
     "flights": "replay.flights_by_month",
 }

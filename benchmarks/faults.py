@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +100,43 @@ def measure(bench: Bench, trials: int = 4) -> dict[str, Any]:
         result["auc_gap"] = abs(result["auc"] - calm["test"]["auc"])
     kills = sum(len(result["kills"]) for result in results)
     return {"undisturbed_auc": calm["test"]["auc"], "kills": kills, "trials": results}
+
+
+def upsets(bench: Bench) -> dict[str, Any]:
+    """The store goes down, for moments and then for good, and an elastic job is given a node."""
+    with s3_server() as s3, ray_nodes() as nodes:
+        bucket = Location.of(s3.bucket)
+        job, log = write_job(bench, bucket), bench.work / "upsets.log"
+        results = {"calm": Command(nodes, ["run", job], log).result()}
+
+        command = Command(nodes, ["run", job, "name=short"], log)
+        for words in ("✓ split", "epoch", "✓ export"):
+            assert command.wait_for(partial(command.has_said, words))
+            s3.stop()
+            time.sleep(10)
+            s3.start()
+        results["short outages"] = command.result()
+
+        command = Command(nodes, ["run", job, "name=long"], log)
+        assert command.wait_for(partial(command.has_said, "epoch"))
+        s3.stop()
+        command.wait_for(lambda: False)
+        assert command.has_said("the store has failed")
+        s3.start()
+        command.give()
+        results["long outage"] = command.result()
+
+        nodes.lose(nodes.raylets[0])
+        elastic = ["name=elastic", "train.workers=[1, 3]", "train.epochs=20"]
+        command = Command(nodes, ["run", job, *elastic], log)
+        assert command.wait_for(partial(command.has_said, "epoch"))
+        nodes.add()
+        results["node added"] = command.result()
+        assert command.has_said("with 3 workers")
+    return {
+        name: {"auc": one["test"]["auc"], "epochs": one["train"]["epochs"]}
+        for name, one in results.items()
+    }
 
 
 def write_job(bench: Bench, bucket: Location) -> str:

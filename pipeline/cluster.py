@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
+from joblib import cpu_count
 
 from pipeline import progress
 from pipeline.errors import RunError, UserError
@@ -75,8 +76,8 @@ def connect(
                 stage.outcome = "joined the Ray cluster"
             else:
                 crew = local_crew(settings)
-                started = private_ray(len(os.sched_getaffinity(0)), crew.most * crew.use_gpu)
-                crew = replace(crew, scratch=cleanup.enter_context(started))
+                scratch = cleanup.enter_context(private_ray(cpu_count(), crew.most * crew.use_gpu))
+                crew = replace(crew, scratch=scratch, memory=_memory_limit() // crew.now)
                 stage.outcome = "a private Ray on this machine"
         if seconds is not None:
             seconds["start"] = stage.seconds
@@ -85,7 +86,7 @@ def connect(
 
 def local_crew(settings: Train) -> Crew:
     """Workers on this machine. They share its cores with the readers, and reserve none."""
-    cores = len(os.sched_getaffinity(0))
+    cores = cpu_count()  # within a container's quota
     node = Node(2 * cores + 1, _local_gpus(), psutil.virtual_memory().total)
     crew = fit_crew(settings, [node])
     threads = max(1, cores // crew.now)
@@ -121,6 +122,13 @@ def fit_crew(settings: Train, nodes: Sequence[Node]) -> Crew:
     return Crew(
         least, most, now, use_gpu, each, each, min(memory, max(node.memory for node in hosts))
     )
+
+
+def _memory_limit() -> int:
+    """The machine's memory, or its container's share."""
+    from ray._common.utils import get_system_memory
+
+    return get_system_memory()
 
 
 def _local_gpus() -> int:

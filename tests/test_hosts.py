@@ -1,7 +1,8 @@
-"""A cluster of two hosts that reach only each other, each with its own network and name."""
+"""Commands on hosts with their own name, disks and network, which leads nowhere else."""
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -41,7 +42,7 @@ class Host:
         for private in ("GLOO_SOCKET_IFNAME", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"):
             self.environment.pop(private, None)
 
-    def run(self, *command, **variables):
+    def run(self, *command, status=0, **variables):
         enter = f"nsenter --target {self.pid} --net --uts --pid --mount".split()
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
             done = subprocess.run(
@@ -52,8 +53,36 @@ class Host:
                 timeout=400,
             )
             printed, messages = ((file.seek(0), file.read())[1] for file in (out, err))
-        assert done.returncode == 0, printed + messages
-        return printed
+        assert done.returncode == status, printed + messages
+        return messages if status else printed
+
+
+@pytest.fixture
+def host():
+    with ExitStack() as cleanup:
+        yield Host("alone", None, cleanup)
+
+
+def test_a_container_s_quotas_bound_the_private_ray_and_its_workers(host):
+    host.run("mount", "-t", "tmpfs", "limits", "/sys/fs/cgroup")
+    for name, value in {"cpu.max": "100000 100000", "memory.max": 3_000_000_000}.items():
+        Path(f"/proc/{host.pid}/root/sys/fs/cgroup/{name}").write_text(str(value))
+    script = """import ray, pipeline.cluster
+with pipeline.cluster.connect() as crew:
+    print(ray.cluster_resources()["CPU"], crew.threads, crew.memory)"""
+    assert host.run("python", "-c", script).split() == ["1.0", "1", "3000000000"]
+
+
+def test_a_full_disk_ends_a_run_with_one_message_and_it_resumes(host, job_file, finished, tmp_path):
+    host.run("mount", "-t", "tmpfs", "-o", "size=4m", "small", tmp_path)
+    settings = f"output={tmp_path}", "train.checkpoint_steps=10", "domains.sample_rows=10000"
+    command = "mdctr", "run", job_file, *settings, "--json"
+    said = host.run(*command, status=1)
+    assert re.fullmatch(r"mdctr: .*/checkpoints/.*: the disk is full\. .*", said.splitlines()[-1])
+    host.run("mount", "-o", "remount,size=100m", tmp_path)
+    metrics = json.loads(host.run(*command))
+    assert metrics["train"]["epochs"] == finished["train"]["epochs"]
+    assert metrics["test"]["auc"] > 0.6
 
 
 def test_workers_on_two_hosts_train_the_model_that_one_host_does(job_file, finished):
