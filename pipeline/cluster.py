@@ -1,6 +1,5 @@
 """Joins the Ray cluster that was given, or starts a private one, and fits the job to it."""
 
-import logging
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,7 @@ from joblib import cpu_count
 from pipeline import progress
 from pipeline.errors import RunError, UserError
 from pipeline.job import Train
-from pipeline.localray import private_ray
+from pipeline.localray import init_ray, private_ray
 from pipeline.storage import Location
 
 WORKER_BYTES = 1 << 30  # a training process before it holds any table
@@ -150,7 +149,7 @@ def _join(settings: Train, shared: Sequence[Location], cleanup: ExitStack) -> Cr
                 "or set it to the head's own, such as HEAD:6379."
             )
         try:
-            ray.init(logging_level=logging.WARNING, log_to_driver=progress.is_chatter_kept)
+            init_ray()
         except (ConnectionError, ray.exceptions.AuthenticationError) as error:
             raise RunError(
                 f"The Ray cluster at RAY_ADDRESS did not let this command in "

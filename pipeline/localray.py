@@ -5,12 +5,15 @@ import os
 import secrets
 import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 from unittest.mock import DEFAULT, patch
 
 from pipeline import forkserver, progress
@@ -62,18 +65,34 @@ def private_ray(cpus: int, gpus: int = 0) -> Iterator[str]:
         # One machine needs no autoscaler. With the dashboard off, its process would still start,
         # only to ask the clouds' metadata addresses where it runs.
         with patch.multiple(node.Node, start_monitor=DEFAULT, start_api_server=DEFAULT):
-            ray.init(
+            init_ray(
                 address="local",
                 num_cpus=cpus,
                 num_gpus=gpus,
                 object_store_memory=_store_bytes(),
                 include_dashboard=False,
-                logging_level=logging.WARNING,
-                log_to_driver=progress.is_chatter_kept,
                 runtime_env={"py_executable": python},
                 _temp_dir=scratch,
             )
         yield scratch
+
+
+class _NoFolders(list[str]):
+    def extend(self, folders: object) -> None:
+        """Ray would add the working directory, where a user's `profile.py` hides Python's."""
+
+
+def init_ray(**options: Any) -> None:
+    """`ray.init`, without its changes to what workers import and to how this process stops."""
+    import ray
+
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    config = ray.job_config.JobConfig()
+    config._py_driver_sys_path = _NoFolders()
+    options |= {"logging_level": logging.WARNING, "log_to_driver": progress.is_chatter_kept}
+    ray.init(job_config=config, **options)
+    if callable(on_terminate) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_terminate)
 
 
 @contextmanager
@@ -104,10 +123,11 @@ def _forking_python(address: str) -> Iterator[str]:
 
 
 def _scratch() -> tempfile.TemporaryDirectory[str]:
-    # Ray's sockets go in here, and a socket's path may have only 107 bytes.
-    short = len(tempfile.gettempdir()) < 20
+    # Ray's sockets go in here, and a socket's path may have only 107 bytes, all of them ASCII.
+    usual = tempfile.gettempdir()
+    suits = len(usual) < 20 and usual.isascii()
     return tempfile.TemporaryDirectory(
-        prefix="mdctr-", dir=None if short else "/tmp", ignore_cleanup_errors=True
+        prefix="mdctr-", dir=usual if suits else "/tmp", ignore_cleanup_errors=True
     )
 
 

@@ -55,6 +55,8 @@ def patiently(place: object, action: Callable[[], T]) -> T:
         # The client's own message is left out: some stores quote the access key in it.
         if _kinds(error) & _CREDENTIAL_ERRORS or getattr(error, "errno", 0) == errno.EROFS:
             cure = "Check the credentials, and that they may read and write here."
+            if "://" not in str(place):
+                cure = "Check its permissions, or choose another place."
             raise UserError(f"{place}: access was refused. {cure}") from None
         if getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT):
             cure = "Free some space and give the same command again."

@@ -7,8 +7,10 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from ipaddress import ip_address
+from pathlib import Path
 
 import psutil
 import pyarrow as pa
@@ -95,6 +97,45 @@ def test_a_terminal_shows_only_our_own_words(tmp_path):
     lines = [line for line in progress.splitlines()[:-1] if line.strip()]
     assert any("⠀" < line[0] <= "⣿" for line in lines)  # the spinner
     assert [line for line in lines if line[0] not in "✓!" and not "⠀" < line[0] <= "⣿"] == []
+
+
+def test_a_users_modules_and_an_unread_standard_error_do_not_disturb_a_run(tmp_path):
+    for name in ("profile", "torchrec", "pipeline"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
+    command = [Path(sys.executable).with_name("mdctr"), "demo", "--rows=10000", "train.epochs=1"]
+    with tempfile.TemporaryDirectory(prefix="é", dir="/tmp") as short:
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        environment = os.environ | {"TMPDIR": short}
+        with subprocess.Popen(command, cwd=tmp_path, env=environment, **streams) as process:
+            process.stderr.close()
+            assert b"report.html" in process.stdout.read()
+        assert (process.returncode, list(Path(short).glob("mdctr-*"))) == (0, [])
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP])
+def test_being_told_to_stop_is_as_clean_as_ctrl_c(tmp_path, stop):
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "pipeline", "demo", "--rows=10000"],
+            cwd=tmp_path,
+            env=os.environ | {"TMPDIR": short},
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=lambda: signal.signal(stop, signal.SIG_DFL),  # a runner may ignore it
+        )
+        assert any(line.startswith("✓ start") for line in process.stderr)
+        process.send_signal(stop)
+        said = process.communicate(timeout=120)[1]
+        assert (process.returncode, "Stopped." in said) == (130, True)
+        assert not list(Path(short).glob("mdctr-*"))
+
+
+def test_a_result_that_cannot_be_written_is_one_message(log):
+    command = [sys.executable, "-m", "pipeline", "init", log, "--label", "click"]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    said = "mdctr: The result could not be printed: No space left on device."
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (1, said)
 
 
 def test_a_bad_label_that_no_footer_shows_is_named_from_inside_ray(mdctr, tmp_path):
