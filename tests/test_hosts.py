@@ -11,6 +11,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+import psutil
 import pytest
 
 from benchmarks.services import family, sheltered_home, wait_until
@@ -65,12 +66,13 @@ def host():
 
 def test_a_container_s_quotas_bound_the_private_ray_and_its_workers(host):
     host.run("mount", "-t", "tmpfs", "limits", "/sys/fs/cgroup")
-    for name, value in {"cpu.max": "100000 100000", "memory.max": 3_000_000_000}.items():
+    memory = psutil.virtual_memory().total * 9 // 10  # Ray counts the whole machine's use in it
+    for name, value in {"cpu.max": "100000 100000", "memory.max": memory}.items():
         Path(f"/proc/{host.pid}/root/sys/fs/cgroup/{name}").write_text(str(value))
     script = """import ray, pipeline.cluster
 with pipeline.cluster.connect() as crew:
     print(ray.cluster_resources()["CPU"], crew.threads, crew.memory)"""
-    assert host.run("python", "-c", script).split() == ["1.0", "1", "3000000000"]
+    assert host.run("python", "-c", script).split() == ["1.0", "1", str(memory)]
 
 
 def test_a_full_disk_ends_a_run_with_one_message_and_it_resumes(host, job_file, finished, tmp_path):
