@@ -17,23 +17,22 @@ PEERS = ROOT / "benchmarks" / "peers"
 PEER_PYTHON = ROOT / "benchmarks" / ".peers" / "bin" / "python"
 NEURAL = [("fuxictr", "DNN"), ("rechub", "DCN")]
 TREES = [("lightgbm", "gbdt"), ("lightgbm", "regularised")]
+# Each peer's own loaders follow batches cut from memory, which are ours.
+LOADERS = {"fuxictr": ("memory", "npz", "parquet"), "rechub": ("memory", "rows", "parquet")}
 SEEDS = (0, 1, 2)
 
 
 def race(bench: Bench) -> dict[str, Any]:
     """On the large log each network makes one pass, and LightGBM up to 200 rounds."""
     large = bench.synthetic_job("large", 10_000_000)
-    figures = {"large": {"mdctr": _ours(large)}}
-    for peer, model in NEURAL:
-        figures["large"][f"{peer} {model}"] = _theirs(peer, model, large, "--epochs", 1)
+    figures = {"large": {"mdctr": _ours(large)} | _networks(large, "--epochs", 1)}
     figures["large"]["lightgbm regularised"] = _theirs(*TREES[1], large, "--epochs", 2)
     bar = max(one["valid_auc"] for name, one in figures["large"].items() if name != "mdctr")
     figures["large"] |= fewest_days(large, bar)
     if bench.data:
         job = bench.real_job("movielens")
-        figures["movielens"] = {"mdctr": _ours(job)}
-        for peer, model in [*NEURAL, TREES[1]]:
-            figures["movielens"][f"{peer} {model}"] = _theirs(peer, model, job)
+        figures["movielens"] = {"mdctr": _ours(job)} | _networks(job)
+        figures["movielens"]["lightgbm regularised"] = _theirs(*TREES[1], job)
         # The fewest epochs that match the best peer on validation rows.
         ours, *theirs = figures["movielens"].values()
         bar = max(peer["valid_auc"] for peer in theirs)
@@ -120,11 +119,19 @@ def _ours(job: str, *overrides: str) -> dict[str, Any]:
     }
 
 
+def _networks(job: str, *options: object) -> dict[str, Any]:
+    return {
+        f"{peer} {model}, {loader}": _theirs(peer, model, job, "--loader", loader, *options)
+        for peer, model in NEURAL
+        for loader in LOADERS[peer]
+    }
+
+
 def _theirs(peer: str, model: str, job: str, *options: object) -> dict[str, Any]:
     with patch.dict(os.environ, THREADS_APART):
         run = timed([PEER_PYTHON, PEERS / f"run_{peer}.py", job, "--model", model, *options])
     return {"seconds": run.seconds} | {
-        key: run.result[key] for key in ("valid_auc", "test_auc", "test_logloss", "loader_seconds")
+        key: run.result[key] for key in ("valid_auc", "test_auc", "test_logloss", "epochs")
     }
 
 

@@ -5,12 +5,11 @@ import json
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from encoding import Log, Split, read_log
 from sklearn.metrics import log_loss, roc_auc_score
-
-LOADING: list[float] = []  # seconds for each batch: all that a faster loader could save
 
 
 @dataclass(frozen=True)
@@ -22,20 +21,27 @@ class Fitted:
     epochs: float  # that were run, those after the best included
 
 
-def run(peer: str, models: Sequence[str], fit: Callable[[Log, argparse.Namespace], Fitted]) -> None:
+def run(
+    peer: str,
+    models: Sequence[str],
+    fit: Callable[[Log, argparse.Namespace], Fitted],
+    loaders: Sequence[str] = ("memory",),
+) -> None:
     parser = argparse.ArgumentParser(description=f"From parquet to test metrics with {peer}.")
     parser.add_argument("job", help="a job file with data.train, data.valid and data.test")
     parser.add_argument("--epochs", type=int, default=30, help="the most; validation stops earlier")
     parser.add_argument("--batch-size", type=int, help="1024, or 4096 from two million rows")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--model", choices=models, default=models[0])
+    parser.add_argument("--loader", choices=loaders, default=loaders[0])
     options = parser.parse_args()
     log = read_log(options.job)
     options.batch_size = options.batch_size or (1024 if len(log.train) < 2_000_000 else 4096)
     started = time.perf_counter()
-    fitted = fit(log, options)
-    seconds = time.perf_counter() - started
-    scores = np.asarray(fitted.predict(log.test), np.float64)
+    with TemporaryDirectory() as options.folder:
+        fitted = fit(log, options)
+        seconds = time.perf_counter() - started
+        scores = np.asarray(fitted.predict(log.test), np.float64)
     result = {
         "peer": peer,
         "model": options.model,
@@ -44,6 +50,5 @@ def run(peer: str, models: Sequence[str], fit: Callable[[Log, argparse.Namespace
         "test_logloss": log_loss(log.test.labels, scores),
         "epochs": fitted.epochs,
         "train_seconds": seconds,
-        "loader_seconds": sum(LOADING),
     }
     print(json.dumps(result))

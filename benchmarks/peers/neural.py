@@ -1,13 +1,16 @@
 """What the neural peers have alike: the model's size, the loader and PyTorch's fast settings."""
 
 import os
-import time
 from collections.abc import Callable, Iterator
+from tempfile import mkstemp
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import torch
-from command import LOADING
 from encoding import Split
 
+LABEL = "label"
 EMBEDDING_DIM = 16
 LAYERS = [256, 128, 64]
 CROSS_LAYERS = 3
@@ -15,38 +18,57 @@ PATIENCE = 2  # epochs without a better validation AUC
 SCORING_ROWS = 16_384
 # Fused, because both peers update every row of every table in each step.
 ADAM = {"lr": 1e-3, "fused": True}
+CORES = os.sched_getaffinity(os.getppid())  # this thread is bound to one of them
 
 
 def prepare_torch(seed: int) -> None:
     torch.set_flush_denormal(True)  # decayed embeddings of rare ids would slow every step
-    torch.set_num_threads(len(os.sched_getaffinity(os.getppid())))
+    torch.set_num_threads(len(CORES))
     torch.manual_seed(seed)
+
+
+def arrays(split: Split) -> dict[str, np.ndarray]:
+    """The inputs and the label, with missing numbers at their mean."""
+    inputs = {name: np.nan_to_num(values, copy=False) for name, values in split.columns.items()}
+    return inputs | {LABEL: split.labels}
+
+
+def write_parquet(
+    split: Split, folder: str, shuffle: bool = False, group: int | None = None
+) -> str:
+    """Encoded rows in a file, which is what both peers' parquet loaders read."""
+    order = torch.randperm(len(split)).numpy() if shuffle else slice(None)
+    columns = {
+        name: pa.FixedSizeListArray.from_arrays(values[order].ravel(), values.shape[1])
+        if values.ndim == 2
+        else values[order]
+        for name, values in arrays(split).items()
+    }
+    file = mkstemp(".parquet", dir=folder)[1]
+    pq.write_table(pa.table(columns), file, group, compression="none", use_dictionary=False)
+    return file
 
 
 class Batches:
     """Whole batches cut from tensors in memory, shuffled when a size is given.
 
-    Both peers' trainers take any iterable. Their own loaders collate row by row or read parquet
-    again in each epoch, so this one spares them time.
+    Both peers' trainers take any iterable. This one shows what a peer could reach with a loader
+    that costs next to nothing.
     """
 
     def __init__(
         self,
         split: Split,
-        pack: Callable[[dict[str, torch.Tensor], torch.Tensor], object],
-        size: int | None = None,
+        size: int | None,
+        pack: Callable[[dict[str, torch.Tensor]], object] = dict,
     ) -> None:
-        self.columns = {name: torch.from_numpy(array) for name, array in split.columns.items()}
-        self.labels, self.pack, self.size = torch.from_numpy(split.labels), pack, size
+        self.columns = {name: torch.from_numpy(array) for name, array in arrays(split).items()}
+        self.rows, self.pack, self.size = len(split), pack, size
 
     def __len__(self) -> int:
-        return -(-len(self.labels) // (self.size or SCORING_ROWS))
+        return -(-self.rows // (self.size or SCORING_ROWS))
 
     def __iter__(self) -> Iterator[object]:
-        order = (torch.randperm if self.size else torch.arange)(len(self.labels))
+        order = (torch.randperm if self.size else torch.arange)(self.rows)
         for rows in order.tensor_split(len(self)):  # even, as batch norm fails on a last lone row
-            started = time.perf_counter()
-            inputs = {name: values[rows].nan_to_num_() for name, values in self.columns.items()}
-            batch = self.pack(inputs, self.labels[rows])
-            LOADING.append(time.perf_counter() - started)
-            yield batch
+            yield self.pack({name: values[rows] for name, values in self.columns.items()})

@@ -3,18 +3,37 @@
 Its wheel holds the layers and the loop but not these two models, so they are assembled here.
 """
 
-import tempfile
+import os
 from argparse import Namespace
+from collections.abc import Iterable
+from functools import partial
+from tempfile import mkstemp
 
+import numpy as np
+import ray
 import torch
 from command import Fitted, run
-from encoding import PADDING, Log
+from encoding import PADDING, Log, Split
 from fuxictr.features import FeatureMap
+from fuxictr.pytorch.dataloaders.npz_dataloader import NpzDataLoader
+from fuxictr.pytorch.dataloaders.parquet_dataloader import ParquetDataLoader
 from fuxictr.pytorch.layers import CrossNetV2, FeatureEmbedding, MLP_Block
 from fuxictr.pytorch.models import BaseModel
-from neural import ADAM, CROSS_LAYERS, EMBEDDING_DIM, LAYERS, PATIENCE, Batches, prepare_torch
+from neural import (
+    ADAM,
+    CORES,
+    CROSS_LAYERS,
+    EMBEDDING_DIM,
+    LABEL,
+    LAYERS,
+    PATIENCE,
+    SCORING_ROWS,
+    Batches,
+    arrays,
+    prepare_torch,
+    write_parquet,
+)
 
-LABEL = "label"
 DROPOUT = 0.1
 # The penalty is added to a batch's mean loss, so a fixed prior on the weights shrinks with the log.
 EMBEDDING_PRIOR = 1_000.0
@@ -57,27 +76,49 @@ def feature_map(log: Log, folder: str) -> FeatureMap:
             features.features[name] = {"type": kind, "vocab_size": size, "padding_idx": PADDING}
     for name in log.lists:
         features.features[name]["feature_encoder"] = "layers.MaskedAveragePooling()"
+        features.features[name]["max_len"] = log.train.columns[name].shape[1]
     for name in log.numeric:
         features.features[name] = {"type": "numeric"}
+    features.set_column_index()
     return features
 
 
-def pack(inputs: dict[str, torch.Tensor], labels: torch.Tensor) -> dict[str, torch.Tensor]:
-    return inputs | {LABEL: labels}
+def npz_loader(split: Split, size: int | None, features: FeatureMap) -> Iterable:
+    file = mkstemp(".npz", dir=features.data_dir)[1]
+    np.savez(file, **arrays(split))
+    return NpzDataLoader(features, file, size or SCORING_ROWS, shuffle=bool(size), num_workers=0)
+
+
+def parquet_loader(split: Split, size: int | None, features: FeatureMap) -> Iterable:
+    """On Ray Data. Ray is started here, so that its processes are not bound to one core."""
+    if not ray.is_initialized():
+        bound = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, CORES)
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        ray.init("local", include_dashboard=False, log_to_driver=False)
+        os.sched_setaffinity(0, bound)
+        ray.data.DataContext.get_current().execution_options.preserve_order = True  # for scores
+    file = write_parquet(split, features.data_dir)
+    return ParquetDataLoader(features, file, batch_size=size or SCORING_ROWS, shuffle=bool(size))
+
+
+LOADERS = {
+    "memory": lambda split, size, features: Batches(split, size),
+    "npz": npz_loader,
+    "parquet": parquet_loader,
+}
 
 
 def fit(log: Log, options: Namespace) -> Fitted:
     prepare_torch(options.seed)
-    with tempfile.TemporaryDirectory() as folder:
-        model = Network(feature_map(log, folder), options.model, len(log.train), folder)
-        batches = Batches(log.train, pack, options.batch_size)
-        model.fit(batches, options.epochs, validation_data=Batches(log.valid, pack))
+    features = feature_map(log, options.folder)
+    load = partial(LOADERS[options.loader], features=features)
+    model = Network(features, options.model, len(log.train), options.folder)
+    model.fit(load(log.train, options.batch_size), options.epochs, load(log.valid, None))
     return Fitted(
-        lambda split: model.predict(Batches(split, pack)),
-        model._best_metric,
-        model._epoch_index + 1,
+        lambda split: model.predict(load(split, None)), model._best_metric, model._epoch_index + 1
     )
 
 
 if __name__ == "__main__":
-    run("FuxiCTR", ["DNN", "DCNv2"], fit)
+    run("FuxiCTR", ["DNN", "DCNv2"], fit, list(LOADERS))

@@ -1,14 +1,31 @@
 """torch-rechub's DCN, DCNv2 and DeepFM, under its own trainer. It has no multi-domain model."""
 
 from argparse import Namespace
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
 
-import torch
 from command import Fitted, run
-from encoding import PADDING, Log
-from neural import ADAM, CROSS_LAYERS, EMBEDDING_DIM, LAYERS, PATIENCE, Batches, prepare_torch
+from encoding import PADDING, Log, Split
+from neural import (
+    ADAM,
+    CROSS_LAYERS,
+    EMBEDDING_DIM,
+    LABEL,
+    LAYERS,
+    PATIENCE,
+    SCORING_ROWS,
+    Batches,
+    arrays,
+    prepare_torch,
+    write_parquet,
+)
+from torch.utils.data import DataLoader
 from torch_rechub.basic.features import DenseFeature, SequenceFeature, SparseFeature
+from torch_rechub.data.dataset import ParquetIterableDataset
 from torch_rechub.models.ranking import DCN, DCNv2, DeepFM
 from torch_rechub.trainers import CTRTrainer
+from torch_rechub.utils.data import TorchDataset
 
 MLP = {"dims": LAYERS, "dropout": 0.2, "activation": "relu"}
 MODELS = {
@@ -20,8 +37,28 @@ MODELS = {
 WEIGHT_PRIOR = 100.0
 
 
-def pack(inputs: dict[str, torch.Tensor], labels: torch.Tensor) -> tuple:
-    return inputs, labels
+def pack(columns: dict[str, Any]) -> tuple:
+    return columns, columns.pop(LABEL)
+
+
+def rows_loader(split: Split, size: int | None, folder: str) -> Iterable:
+    """What its `DataGenerator` makes for each split."""
+    return DataLoader(TorchDataset(*pack(arrays(split))), size or SCORING_ROWS, shuffle=bool(size))
+
+
+def parquet_loader(split: Split, size: int | None, folder: str) -> Iterable:
+    """It keeps the file's order, and reads lists only where a row group is one batch."""
+    rows = size or SCORING_ROWS
+    file = write_parquet(split, folder, shuffle=bool(size), group=rows)
+    batches = ParquetIterableDataset([file], batch_size=rows)
+    return DataLoader(batches, batch_size=None, collate_fn=pack)
+
+
+LOADERS = {
+    "memory": lambda split, size, folder: Batches(split, size, pack),
+    "rows": rows_loader,
+    "parquet": parquet_loader,
+}
 
 
 def fit(log: Log, options: Namespace) -> Fitted:
@@ -32,7 +69,8 @@ def fit(log: Log, options: Namespace) -> Fitted:
     model = MODELS[options.model](sparse, [DenseFeature(name) for name in log.numeric])
     adam = ADAM | {"weight_decay": WEIGHT_PRIOR / len(log.train)}
     trainer = CTRTrainer(model, optimizer_params=adam, earlystop_patience=PATIENCE)
-    batches, valid = Batches(log.train, pack, options.batch_size), Batches(log.valid, pack)
+    load = partial(LOADERS[options.loader], folder=options.folder)
+    batches, valid = load(log.train, options.batch_size), load(log.valid, None)
     # The steps of `trainer.fit`, which keeps the last epoch and not the best when epochs run out.
     stopper, epochs = trainer.early_stopper, 0
     while epochs < options.epochs:
@@ -41,10 +79,8 @@ def fit(log: Log, options: Namespace) -> Fitted:
         if stopper.stop_training(trainer.evaluate(model, valid), model.state_dict()):
             break
     model.load_state_dict(stopper.best_weights)
-    return Fitted(
-        lambda split: trainer.predict(model, Batches(split, pack)), stopper.best_auc, epochs
-    )
+    return Fitted(lambda split: trainer.predict(model, load(split, None)), stopper.best_auc, epochs)
 
 
 if __name__ == "__main__":
-    run("torch-rechub", list(MODELS), fit)
+    run("torch-rechub", list(MODELS), fit, list(LOADERS))
