@@ -30,7 +30,7 @@ def check_job(job: Job) -> dict[str, Any]:
         with cluster.connect(job.train, [model_root(job), *inputs.places]) as crew:
             pass
     else:
-        crew = cluster.local_crew(job.train)
+        crew = cluster.within_container(cluster.local_crew(job.train))
     with progress.stage("sample") as stage:
         train, features = inputs.logs["train"], inputs.roles.inputs
         splits = {name: round(share * train.rows) for name, share in inputs.shares.items()}

@@ -6,11 +6,29 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from pipeline import __version__, summary
 from pipeline.terminal import perform
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Names the setting that an unknown option, such as --workers, was meant for."""
+        try:
+            return super().invoke(ctx)
+        except typer.TyperException as error:
+            option, where = getattr(error, "option_name", ""), getattr(error, "ctx", ctx)
+            if option and any(one.name == "overrides" for one in where.command.params):
+                word = option.lstrip("-").replace("-", "_")
+                if keys := _call("jobfile.keys_named", word)():
+                    cure = " or ".join(f"{key}=VALUE" for key in keys)
+                    where.fail(f"No such option: {option}. To change the setting, write {cure}")
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -76,7 +76,7 @@ def connect(
             else:
                 crew = local_crew(settings)
                 scratch = cleanup.enter_context(private_ray(cpu_count(), crew.most * crew.use_gpu))
-                crew = replace(crew, scratch=scratch, memory=_memory_limit() // crew.now)
+                crew = replace(within_container(crew), scratch=scratch)
                 stage.outcome = "a private Ray on this machine"
         if seconds is not None:
             seconds["start"] = stage.seconds
@@ -90,6 +90,13 @@ def local_crew(settings: Train) -> Crew:
     crew = fit_crew(settings, [node])
     threads = max(1, cores // crew.now)
     return Crew(crew.now, crew.now, crew.now, crew.use_gpu, 0, threads, crew.memory)
+
+
+def within_container(crew: Crew) -> Crew:
+    """A local crew, with no more memory than its container may use. This imports Ray."""
+    from ray._common.utils import get_system_memory
+
+    return replace(crew, memory=get_system_memory() // crew.now)
 
 
 def fit_crew(settings: Train, nodes: Sequence[Node]) -> Crew:
@@ -121,13 +128,6 @@ def fit_crew(settings: Train, nodes: Sequence[Node]) -> Crew:
     return Crew(
         least, most, now, use_gpu, each, each, min(memory, max(node.memory for node in hosts))
     )
-
-
-def _memory_limit() -> int:
-    """The machine's memory, or its container's share."""
-    from ray._common.utils import get_system_memory
-
-    return get_system_memory()
 
 
 def _local_gpus() -> int:

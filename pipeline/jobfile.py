@@ -63,6 +63,15 @@ def dump_job(job: Job) -> str:
     return yaml.safe_dump(job.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
+def keys_named(word: str) -> list[str]:
+    """The job's keys that are this word, or end in it."""
+    keys = []
+    for name, field in Job.model_fields.items():
+        inner = getattr(field.annotation, "model_fields", None)
+        keys += [f"{name}.{key}" for key in inner] if inner else [name]
+    return [key for key in keys if f".{key}".endswith(f".{word}")]
+
+
 def _parse(text: bytes | str, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)

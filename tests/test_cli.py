@@ -55,6 +55,38 @@ def test_a_mistake_is_one_short_message_before_ray_loads(
     assert len(done.stderr.splitlines()) == 1
 
 
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        ("run job.yaml --workers 2", "write train.workers=VALUE"),
+        ("demo --batch-size=64", "write train.batch_size=VALUE"),
+        ("check job.yaml --model.tower mlp", "write model.tower=VALUE"),
+        ("run job.yaml --output models", "write output=VALUE"),
+        ("run job.yaml --frsh", "Possible options: --fresh"),
+        ("init logs --workers 2", "No such option: --workers\n"),
+    ],
+)
+def test_a_setting_typed_as_an_option_is_shown_as_an_override(
+    mdctr, without_heavy_imports, words, said
+):
+    done = mdctr(*words.split(), env=without_heavy_imports)
+    assert done.returncode == 2
+    assert said in done.stderr
+
+
+@pytest.mark.parametrize("module", ["pipeline.py", "pipeline/__init__.py"])
+def test_a_user_s_own_pipeline_is_named_and_never_run(tmp_path, module):
+    command = [Path(sys.executable).with_name("mdctr"), "--version"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    assert subprocess.check_output(command, env=environment).startswith(b"mdctr ")
+    (tmp_path / module).parent.mkdir(exist_ok=True)
+    (tmp_path / module).write_text("print('it ran')")
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr.startswith(f"mdctr: {tmp_path / 'pipeline'}")
+    assert len(done.stderr.splitlines()) == 1
+
+
 @pytest.mark.parametrize("inside", ["output={log}/models", "output={log.parent} name={log.name}"])
 def test_a_model_is_never_written_among_its_logs(mdctr, job_file, log, inside):
     before = sorted(log.rglob("*"))

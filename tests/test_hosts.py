@@ -75,6 +75,13 @@ with pipeline.cluster.connect() as crew:
     assert host.run("python", "-c", script).split() == ["1.0", "1", str(memory)]
 
 
+def test_check_refuses_a_job_that_its_container_cannot_hold(host, job_file):
+    host.run("mdctr", "check", job_file)
+    host.run("mount", "-t", "tmpfs", "limits", "/sys/fs/cgroup")
+    Path(f"/proc/{host.pid}/root/sys/fs/cgroup/memory.max").write_text("900000000")
+    assert "can give 0.9 GB" in host.run("mdctr", "check", job_file, status=2)
+
+
 def test_a_full_disk_ends_a_run_with_one_message_and_it_resumes(host, job_file, finished, tmp_path):
     host.run("mount", "-t", "tmpfs", "-o", "size=4m", "small", tmp_path)
     settings = f"output={tmp_path}", "train.checkpoint_steps=10", "domains.sample_rows=10000"
