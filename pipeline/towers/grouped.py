@@ -22,19 +22,21 @@ def star_weight(weight: Tensor, deviation: Tensor) -> Tensor:
     return torch.addcmul(weight, weight, deviation)
 
 
-def stacks(counts: list[int], most: int) -> dict[range, int]:
+def stacks(counts: list[int], most: int, allowance: int = 1) -> dict[range, int]:
     """Runs of up to `most` neighbouring domains that have rows, each with its largest count.
 
     A run's blocks get one length and one batched product, in which each thread has domains of its
     own. Threads that share a short block would spend their time passing its weights around.
+    `allowance` multiplies the limits on rows, for a precision in which rows cost less.
     """
+    longest, filler = allowance * STACK_ROWS, allowance * STACK_FILLER
     runs: list[range] = []
     for p, count in enumerate(counts):
         joined = counts[runs[-1].start : p + 1] if runs else []
         if (
             0 < len(joined) <= most
             and all(joined)
-            and max(joined) <= min(STACK_ROWS, sum(joined) / len(joined) + STACK_FILLER)
+            and max(joined) <= min(longest, sum(joined) / len(joined) + filler)
         ):
             runs[-1] = range(runs[-1].start, p + 1)
         elif count:
@@ -56,11 +58,11 @@ class Blocks:
         self.stacks: dict[range, int] = {}  # on the host: domains, and their blocks' length
         batch = len(rows.domain)
         if rows.on_host:
-            lengths, most = rows.counts.tolist(), STACK_DOMAINS
+            lengths, allowance = rows.counts.tolist(), 1
             if rows.dtype.itemsize == 2:
                 tile = TILE * max(1, batch // 4096)
-                lengths, most = [-(-length // tile) * tile for length in lengths], 1
-            self.stacks = stacks(lengths, most)
+                lengths, allowance = [-(-length // tile) * tile for length in lengths], 2
+            self.stacks = stacks(lengths, STACK_DOMAINS, allowance)
             for run, length in self.stacks.items():
                 lengths[run.start : run.stop] = [length] * len(run)
             self.lengths, self.size = torch.tensor(lengths), sum(lengths)

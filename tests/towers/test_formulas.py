@@ -1,5 +1,7 @@
 """Each tower against its formulas, written out one row at a time with plain autograd."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -100,6 +102,26 @@ def test_full_rank_equals_the_literal_formulas_for_domains_of_any_sizes(step, de
             parameter += 0.15 * torch.randn_like(parameter)
     expected = step(tower, x, domain, forward=literal)
     assert_close(step(tower, x, domain), expected, atol=2e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_stacking_changes_no_domain_s_result_in_bfloat16(step, monkeypatch, seed):
+    def mixed(tower, x, domain):
+        with torch.autocast("cpu", torch.bfloat16):
+            return tower(x, domain), 0
+
+    torch.manual_seed(seed)
+    counts = torch.tensor([0, 1, 7, 16, 17, 40, 200, 230, 300])[torch.randint(9, (40,))]
+    domain = torch.repeat_interleave(counts)
+    domain = domain if seed % 2 else domain[torch.randperm(len(domain))]
+    tower, x = Star(6, 40, (7, 5), rank="full"), torch.randn(len(domain), 6)
+    with torch.no_grad():
+        for parameter in tower.parameters():
+            parameter += 0.15 * torch.randn_like(parameter)
+    copy = deepcopy(tower)
+    stacked = step(tower, x, domain, forward=mixed)
+    monkeypatch.setattr("pipeline.towers.grouped.STACK_DOMAINS", 1)
+    assert_close(stacked, step(copy, x, domain, forward=mixed), atol=1e-3, rtol=0.02)
 
 
 def test_stacks_hold_neighbours_of_about_one_size():
