@@ -24,6 +24,10 @@ CORES = os.sched_getaffinity(os.getppid())  # this thread is bound to one of the
 def prepare_torch(seed: int) -> None:
     torch.set_flush_denormal(True)  # decayed embeddings of rare ids would slow every step
     torch.set_num_threads(len(CORES))
+    torch.ones(1 << 20).exp_()  # starts its threads
+    threads = map(int, os.listdir("/proc/self/task"))
+    bound = {min(cores) for cores in map(os.sched_getaffinity, threads) if len(cores) == 1}
+    assert bound in (set(), CORES), f"torch's threads have only the cores {bound}"
     torch.manual_seed(seed)
 
 

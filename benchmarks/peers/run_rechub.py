@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+import torch  # noqa: F401 (before scikit-learn, whose bound threads would leave it one core)
 from command import Fitted, run
 from encoding import PADDING, Log, Split
 from neural import (
