@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from tempfile import mkstemp
+from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
@@ -48,13 +48,13 @@ def write_parquet(
         else values[order]
         for name, values in arrays(split).items()
     }
-    file = mkstemp(".parquet", dir=folder)[1]
+    file = f"{folder}/{uuid4()}.parquet"
     pq.write_table(pa.table(columns), file, group, compression="none", use_dictionary=False)
     return file
 
 
 class Batches:
-    """Whole batches cut from tensors in memory, shuffled when a size is given.
+    """Whole batches cut from tensors in memory.
 
     Both peers' trainers take any iterable. This one shows what a peer could reach with a loader
     that costs next to nothing.
@@ -63,16 +63,17 @@ class Batches:
     def __init__(
         self,
         split: Split,
-        size: int | None,
+        size: int,
+        shuffle: bool,
         pack: Callable[[dict[str, torch.Tensor]], object] = dict,
     ) -> None:
         self.columns = {name: torch.from_numpy(array) for name, array in arrays(split).items()}
-        self.rows, self.pack, self.size = len(split), pack, size
+        self.rows, self.pack, self.size, self.shuffle = len(split), pack, size, shuffle
 
     def __len__(self) -> int:
-        return -(-self.rows // (self.size or SCORING_ROWS))
+        return -(-self.rows // self.size)
 
     def __iter__(self) -> Iterator[object]:
-        order = (torch.randperm if self.size else torch.arange)(self.rows)
+        order = (torch.randperm if self.shuffle else torch.arange)(self.rows)
         for rows in order.tensor_split(len(self)):  # even, as batch norm fails on a last lone row
             yield self.pack({name: values[rows] for name, values in self.columns.items()})

@@ -7,7 +7,7 @@ import os
 from argparse import Namespace
 from collections.abc import Iterable
 from functools import partial
-from tempfile import mkstemp
+from uuid import uuid4
 
 import numpy as np
 import ray
@@ -83,13 +83,13 @@ def feature_map(log: Log, folder: str) -> FeatureMap:
     return features
 
 
-def npz_loader(split: Split, size: int | None, features: FeatureMap) -> Iterable:
-    file = mkstemp(".npz", dir=features.data_dir)[1]
+def npz_loader(split: Split, size: int, shuffle: bool, features: FeatureMap) -> Iterable:
+    file = f"{features.data_dir}/{uuid4()}.npz"
     np.savez(file, **arrays(split))
-    return NpzDataLoader(features, file, size or SCORING_ROWS, shuffle=bool(size), num_workers=0)
+    return NpzDataLoader(features, file, size, shuffle=shuffle, num_workers=0)
 
 
-def parquet_loader(split: Split, size: int | None, features: FeatureMap) -> Iterable:
+def parquet_loader(split: Split, size: int, shuffle: bool, features: FeatureMap) -> Iterable:
     """On Ray Data. Ray is started here, so that its processes are not bound to one core."""
     if not ray.is_initialized():
         bound = os.sched_getaffinity(0)
@@ -99,11 +99,11 @@ def parquet_loader(split: Split, size: int | None, features: FeatureMap) -> Iter
         os.sched_setaffinity(0, bound)
         ray.data.DataContext.get_current().execution_options.preserve_order = True  # for scores
     file = write_parquet(split, features.data_dir)
-    return ParquetDataLoader(features, file, batch_size=size or SCORING_ROWS, shuffle=bool(size))
+    return ParquetDataLoader(features, file, batch_size=size, shuffle=shuffle)
 
 
 LOADERS = {
-    "memory": lambda split, size, features: Batches(split, size),
+    "memory": lambda split, size, shuffle, features: Batches(split, size, shuffle),
     "npz": npz_loader,
     "parquet": parquet_loader,
 }
@@ -112,11 +112,13 @@ LOADERS = {
 def fit(log: Log, options: Namespace) -> Fitted:
     prepare_torch(options.seed)
     features = feature_map(log, options.folder)
-    load = partial(LOADERS[options.loader], features=features)
+    load = partial(LOADERS[options.loader], size=SCORING_ROWS, shuffle=False, features=features)
     model = Network(features, options.model, len(log.train), options.folder)
-    model.fit(load(log.train, options.batch_size), options.epochs, load(log.valid, None))
+    model.fit(
+        load(log.train, size=options.batch_size, shuffle=True), options.epochs, load(log.valid)
+    )
     return Fitted(
-        lambda split: model.predict(load(split, None)), model._best_metric, model._epoch_index + 1
+        lambda split: model.predict(load(split)), model._best_metric, model._epoch_index + 1
     )
 
 

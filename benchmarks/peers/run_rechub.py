@@ -42,21 +42,20 @@ def pack(columns: dict[str, Any]) -> tuple:
     return columns, columns.pop(LABEL)
 
 
-def rows_loader(split: Split, size: int | None, folder: str) -> Iterable:
+def rows_loader(split: Split, size: int, shuffle: bool, folder: str) -> Iterable:
     """What its `DataGenerator` makes for each split."""
-    return DataLoader(TorchDataset(*pack(arrays(split))), size or SCORING_ROWS, shuffle=bool(size))
+    return DataLoader(TorchDataset(*pack(arrays(split))), size, shuffle=shuffle)
 
 
-def parquet_loader(split: Split, size: int | None, folder: str) -> Iterable:
+def parquet_loader(split: Split, size: int, shuffle: bool, folder: str) -> Iterable:
     """It keeps the file's order, and reads lists only where a row group is one batch."""
-    rows = size or SCORING_ROWS
-    file = write_parquet(split, folder, shuffle=bool(size), group=rows)
-    batches = ParquetIterableDataset([file], batch_size=rows)
+    file = write_parquet(split, folder, shuffle=shuffle, group=size)
+    batches = ParquetIterableDataset([file], batch_size=size)
     return DataLoader(batches, batch_size=None, collate_fn=pack)
 
 
 LOADERS = {
-    "memory": lambda split, size, folder: Batches(split, size, pack),
+    "memory": lambda split, size, shuffle, folder: Batches(split, size, shuffle, pack),
     "rows": rows_loader,
     "parquet": parquet_loader,
 }
@@ -70,8 +69,8 @@ def fit(log: Log, options: Namespace) -> Fitted:
     model = MODELS[options.model](sparse, [DenseFeature(name) for name in log.numeric])
     adam = ADAM | {"weight_decay": WEIGHT_PRIOR / len(log.train)}
     trainer = CTRTrainer(model, optimizer_params=adam, earlystop_patience=PATIENCE)
-    load = partial(LOADERS[options.loader], folder=options.folder)
-    batches, valid = load(log.train, options.batch_size), load(log.valid, None)
+    load = partial(LOADERS[options.loader], size=SCORING_ROWS, shuffle=False, folder=options.folder)
+    batches, valid = load(log.train, size=options.batch_size, shuffle=True), load(log.valid)
     # The steps of `trainer.fit`, which keeps the last epoch and not the best when epochs run out.
     stopper, epochs = trainer.early_stopper, 0
     while epochs < options.epochs:
@@ -80,7 +79,7 @@ def fit(log: Log, options: Namespace) -> Fitted:
         if stopper.stop_training(trainer.evaluate(model, valid), model.state_dict()):
             break
     model.load_state_dict(stopper.best_weights)
-    return Fitted(lambda split: trainer.predict(model, load(split, None)), stopper.best_auc, epochs)
+    return Fitted(lambda split: trainer.predict(model, load(split)), stopper.best_auc, epochs)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What every tower offers the training loop."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext
 
@@ -13,7 +14,7 @@ EVALUATION_ROWS = 2048
 """A CPU evaluates this many rows at a time, which keeps the activations in its cache."""
 
 
-class Tower(nn.Module):
+class Tower(nn.Module, ABC):
     """Maps each row's concatenated embeddings and its domain to a click logit.
 
     A subclass implements `logits`. Any of its modules may name, in `PER_DOMAIN`, the parameters
@@ -73,9 +74,9 @@ class Tower(nn.Module):
         with torch.autocast(device, enabled=False) if mixed else nullcontext():
             return self.logits(x, rows)
 
+    @abstractmethod
     def logits(self, x: Tensor, rows: Rows) -> Tensor:
         """The tower's mathematics: [B, width] to [B], with hidden layers in `rows.dtype`."""
-        raise NotImplementedError
 
     def penalty(self) -> Tensor:
         """The scalar regulariser of the last training batch, to be added to the loss."""
