@@ -20,6 +20,7 @@ from pipeline.errors import without_password
 MAX_FEATURES = 2_000
 MAX_METADATA_COLUMNS = 64
 MAX_DOMAINS = 256
+TOWER_SETTINGS = {"star": ("rank", "moments"), "adasparse": ("pruning", "sparsity"), "mlp": ()}
 
 
 def _listed(value: Any) -> Any:
@@ -57,6 +58,14 @@ class Section(BaseModel):
         if not isinstance(given, dict):
             return given
         return {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
+
+    def unused(self) -> dict[str, str]:
+        """Each setting that has no effect, given the others, and why."""
+        return {}
+
+    def used(self) -> dict[str, Any]:
+        """The settings that have an effect, as JSON."""
+        return self.model_dump(mode="json", exclude=set(self.unused()))
 
 
 class Data(Section):
@@ -153,6 +162,16 @@ class Domains(Section):
                 raise ValueError(f'"{name}" is given a kind but is not listed under metadata')
         return self
 
+    def unused(self) -> dict[str, str]:
+        search = ("metric", "count", "loss")
+        if self.column:
+            return dict.fromkeys(search, "domains.column gives the domains")
+        if not self.metadata:
+            return dict.fromkeys((*search, "sample_rows"), "domains.metadata lists no columns")
+        if self.count == 1:
+            return dict.fromkeys(("metric", "loss"), "domains.count is 1")
+        return {"loss": "domains.metric is transfer"} if self.metric == "transfer" else {}
+
 
 class Network(Section):
     """The embeddings and the tower."""
@@ -179,6 +198,11 @@ class Network(Section):
         if self.sparsity[0] >= self.sparsity[1]:
             raise ValueError("sparsity is [lowest, highest]; the first must be the smaller")
         return self
+
+    def unused(self) -> dict[str, str]:
+        of_towers = (key for keys in TOWER_SETTINGS.values() for key in keys)
+        foreign = (key for key in of_towers if key not in TOWER_SETTINGS[self.tower])
+        return dict.fromkeys(foreign, f"model.tower is {self.tower}")
 
 
 class Train(Section):
