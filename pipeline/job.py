@@ -9,9 +9,6 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
     model_validator,
 )
 
@@ -20,11 +17,28 @@ from pipeline.errors import without_password
 MAX_FEATURES = 2_000
 MAX_METADATA_COLUMNS = 64
 MAX_DOMAINS = 256
+MAX_DAYS = 36_500
+MAX_COUNT = 10**12
+MAX_RATE = 1e30  # the optimizers hold rates, and small multiples of them, in float32
 TOWER_SETTINGS = {"star": ("rank", "moments"), "adasparse": ("pruning", "sparsity"), "mlp": ()}
 
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (value,)
+
+
+def _as_text(place: Any) -> Any:
+    """A path object becomes text. What can be no path is left for the type check to refuse."""
+    return place if isinstance(place, dict | list | tuple | set | bytes | None) else str(place)
+
+
+def _require_possible_path(place: str) -> str:
+    if "\0" in place:
+        raise ValueError("a path cannot hold a null character; remove it")
+    path = place.encode()
+    if b"://" not in path and (len(path) > 2048 or max(map(len, path.split(b"/"))) > 255):
+        raise ValueError("a path may have 2,048 bytes, and each name in it 255; shorten it")
+    return place
 
 
 def _refuse_repeats(names: tuple[str, ...]) -> None:
@@ -36,9 +50,15 @@ def _refuse_repeats(names: tuple[str, ...]) -> None:
 Listed = BeforeValidator(_listed)
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[tuple[Name, ...], Listed]
-Place = Annotated[str, BeforeValidator(str), Field(min_length=1), AfterValidator(without_password)]
+PossiblePath = AfterValidator(_require_possible_path)
+Place = Annotated[Name, BeforeValidator(_as_text), AfterValidator(without_password), PossiblePath]
 Places = Annotated[tuple[Place, ...], Listed]
 Share = Annotated[float, Field(gt=0, lt=1)]
+Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
+Days = Annotated[int, Field(ge=1, le=MAX_DAYS)]
+Rate = Annotated[float, Field(gt=0, le=MAX_RATE)]
+Width = Annotated[int, Field(ge=1, le=16_384)]
+Workers = Annotated[int, Field(ge=1, le=10_000)]
 Auto = Literal["auto"]
 TowerName = Literal["star", "adasparse", "mlp"]
 
@@ -88,7 +108,7 @@ class Data(Section):
     """The column that GAUC groups by, usually the user."""
     weight: Name | None = None
     """A column of sample weights, for the loss and the metrics."""
-    negative_sampling_rate: float = Field(1.0, gt=0, le=1)
+    negative_sampling_rate: float = Field(1.0, ge=1e-9, le=1)
     """The share of non-clicks that the logs kept. Scores and metrics are corrected for it."""
     valid_share: Share = 0.1
     """The share of `train` held out when `valid` is not given."""
@@ -101,6 +121,11 @@ class Data(Section):
             raise ValueError("valid_share and test_share leave no rows to train on; lower them")
         return self
 
+    def unused(self) -> dict[str, str]:
+        given = (split for split in ("valid", "test") if getattr(self, split))
+        shares = {f"{split}_share": f"data.{split} gives those rows" for split in given}
+        return shares if self.time else shares | {"time_unit": "data.time names no column"}
+
 
 class Features(Section):
     """The model's inputs. A field of a struct is named `user.country`."""
@@ -111,7 +136,7 @@ class Features(Section):
     """Numbers, of any scale."""
     text: Names = ()
     """Free text, read as a bag of lower-case words."""
-    min_count: PositiveInt = 3
+    min_count: Count = 3
     """Ids seen fewer times than this share hashed slots with unseen ids."""
     max_ids: int = Field(4_000_000, ge=1, le=1_000_000_000)
     """The most ids of one feature that get a slot of their own; the most frequent win."""
@@ -148,7 +173,7 @@ class Domains(Section):
     """The number of domains. `auto` cross-validates it."""
     loss: Literal["logloss", "error"] = "logloss"
     """The loss in the `mmc` metric's difference test. The paper uses `error`."""
-    sample_rows: int = Field(500_000, ge=1_000)
+    sample_rows: int = Field(500_000, ge=1_000, le=MAX_COUNT)
     """The most training rows that discovery looks at. Clicks fill up to half of them."""
 
     @model_validator(mode="after")
@@ -180,7 +205,11 @@ class Network(Section):
     """The network above the embeddings. `mlp` ignores domains."""
     embedding_dim: int = Field(16, ge=4, le=1024, multiple_of=4)
     """The width of each feature's embedding."""
-    layers: Annotated[tuple[PositiveInt, ...], Listed, Field(min_length=1)] = (256, 128, 64)
+    layers: Annotated[tuple[Width, ...], Field(min_length=1, max_length=64), Listed] = (
+        256,
+        128,
+        64,
+    )
     """The widths of the tower's hidden layers."""
     rank: Literal["auto", "full", "one"] = "auto"
     """STAR: the rank of each domain's weights. `auto` is `full` for a few domains."""
@@ -190,7 +219,7 @@ class Network(Section):
     """AdaSparse: how a pruner's output becomes a mask."""
     sparsity: tuple[Share, Share] = (0.15, 0.25)
     """AdaSparse: the band that each layer's share of pruned units is held in."""
-    replicate_rows: NonNegativeInt = 10_000
+    replicate_rows: int = Field(10_000, ge=0, le=MAX_COUNT)
     """Tables of up to this many rows are copied to every worker. Larger ones are sharded."""
 
     @model_validator(mode="after")
@@ -202,13 +231,14 @@ class Network(Section):
     def unused(self) -> dict[str, str]:
         of_towers = (key for keys in TOWER_SETTINGS.values() for key in keys)
         foreign = (key for key in of_towers if key not in TOWER_SETTINGS[self.tower])
-        return dict.fromkeys(foreign, f"model.tower is {self.tower}")
+        never_prunes = {"sparsity": "model.pruning is scaling"} if self.pruning == "scaling" else {}
+        return never_prunes | dict.fromkeys(foreign, f"model.tower is {self.tower}")
 
 
 class Train(Section):
     """The optimisation, and the workers that run it."""
 
-    workers: Auto | PositiveInt | tuple[PositiveInt, PositiveInt] = "auto"
+    workers: Auto | Workers | tuple[Workers, Workers] = "auto"
     """Training workers: a number, or an elastic `[least, most]`. `auto` is one for each GPU, or
     else one for each node."""
     device: Literal["auto", "cpu", "gpu"] = "auto"
@@ -217,22 +247,22 @@ class Train(Section):
     """The tower's arithmetic in training. `auto` is `bf16` where the hardware has it."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seeds the row order, the starting weights and discovery."""
-    epochs: Auto | PositiveInt = "auto"
+    epochs: Auto | Annotated[int, Field(ge=1, le=10_000)] = "auto"
     """Passes over the training rows. `auto` gives a large log one, and a small log several,
     stopping when validation stops improving."""
-    batch_size: Auto | Annotated[int, Field(ge=2)] = "auto"
+    batch_size: Auto | Annotated[int, Field(ge=2, le=2**22)] = "auto"
     """Rows in a step, over all workers together. `auto` grows with the log."""
-    learning_rate: PositiveFloat = 0.004
+    learning_rate: Rate = 0.004
     """AdamW's rate, for the tower and the replicated tables."""
-    sharded_learning_rate: PositiveFloat = 0.1
+    sharded_learning_rate: Rate = 0.1
     """Row-wise Adagrad's rate, for the sharded tables."""
-    embedding_decay: Auto | Annotated[float, Field(ge=0)] = "auto"
+    embedding_decay: Auto | Annotated[float, Field(ge=0, le=MAX_RATE)] = "auto"
     """The L2 penalty on replicated tables. `auto` shrinks as the log grows."""
-    checkpoint_seconds: PositiveFloat = 300
+    checkpoint_seconds: float = Field(300, gt=0, le=MAX_COUNT)
     """Time between checkpoints."""
-    checkpoint_steps: PositiveInt | None = None
+    checkpoint_steps: Count | None = None
     """Also checkpoint every so many steps."""
-    retries: NonNegativeInt = 10
+    retries: int = Field(10, ge=0, le=10_000)
     """How many lost workers or nodes one command rides out."""
 
     @model_validator(mode="after")
@@ -245,23 +275,23 @@ class Train(Section):
 class Retrain(Section):
     """Nightly retraining, over `date=YYYY-MM-DD` folders under `data.train`."""
 
-    window_days: PositiveInt = 7
+    window_days: Days = 7
     """How many days, ending at the run's date, a model may train on."""
-    lag_days: NonNegativeInt = 0
+    lag_days: int = Field(0, ge=0, le=MAX_DAYS)
     """Days to wait for late labels. The default date is yesterday in UTC, less this."""
     period: Literal["day", "month"] = "day"
     """What one `date=` folder holds. With `month`, folders are named for the month's first day,
     and the other settings here count months."""
-    cold_every_days: PositiveInt | None = None
+    cold_every_days: Days | None = None
     """Start from nothing when the last cold start is this many days old."""
-    keep: PositiveInt = 7
+    keep: Count = 7
     """How many finished runs to keep, besides the live model and its rollback target."""
 
 
 class Job(Section):
     """One model: its logs, features, domains and training."""
 
-    name: Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+    name: Annotated[str, Field(pattern=r"^\w[\w.-]*$"), PossiblePath]
     """Names the model's folder under `output`: letters, digits, `_`, `.` and `-`."""
     output: Place = "output"
     """Where runs and the registry are kept: a local folder or any fsspec URL."""
@@ -271,6 +301,16 @@ class Job(Section):
     model: Network = Network()
     train: Train = Train()
     retrain: Retrain = Retrain()
+
+    def notes(self) -> list[str]:
+        """A sentence for each setting that was moved from its default to no effect."""
+        return [
+            f"{name}.{key} has no effect, as {why}."
+            for name, section in self
+            if isinstance(section, Section)
+            for key, why in section.unused().items()
+            if getattr(section, key) != type(section).model_fields[key].default
+        ]
 
     @model_validator(mode="after")
     def _keeps_the_label_out_of_the_inputs(self) -> Self:

@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from pipeline.job import MAX_DOMAINS, MAX_FEATURES, MAX_METADATA_COLUMNS, Job
+from pipeline.jobfile import MAX_BYTES, MAX_DEPTH, MAX_VALUES
 
 _INTRODUCTION = f"""# Job file
 
@@ -27,7 +28,12 @@ For completion in an editor, point it at [`pipeline/job.schema.json`](../pipelin
 which is also in the installed package: `# yaml-language-server: $schema=PATH` on the first line.
 
 A job may have {MAX_FEATURES:,} features, {MAX_METADATA_COLUMNS} metadata columns and \
-{MAX_DOMAINS} domains.
+{MAX_DOMAINS} domains. Its file may have
+{MAX_BYTES >> 20} MiB and {MAX_VALUES:,} values, counted with aliases written out, and \
+{MAX_DEPTH} levels of nesting.
+
+`run`, `retrain` and `check` print a note for a setting that has no effect, such as `model.rank`
+under another tower or `domains.count` beside `domains.column`.
 """
 
 
@@ -72,7 +78,16 @@ def _table(section: dict[str, Any], prefix: str) -> Iterator[str]:
         meaning = " ".join(field["description"].split())
         if choices := [c for form in field.get("anyOf", [field]) for c in form.get("enum", ())]:
             meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}."
-        yield f"| `{prefix}{key}` | {default} | {meaning} |"
+        yield f"| `{prefix}{key}` | {default} | {meaning}{_limits(field)} |"
+
+
+def _limits(field: dict[str, Any]) -> str:
+    for form in field.get("anyOf", [field]):
+        if most := form.get("items", {}).get("maximum"):
+            return f" Up to {form['maxItems']} numbers, each at most {most:,}."
+        if most := form.get("maximum"):
+            return f" At most {most:,.10g}."
+    return ""
 
 
 def files() -> dict[str, str]:

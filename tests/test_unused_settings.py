@@ -2,7 +2,8 @@ import inspect
 
 import pytest
 
-from pipeline.job import Domains, Network
+from pipeline.job import Domains, Job, Network
+from pipeline.jobfile import dump_job, load_job
 from pipeline.towers import TOWERS
 
 
@@ -18,3 +19,31 @@ def test_only_a_setting_with_an_effect_changes_what_is_used():
     assert Network(rank="one").used() != Network().used()
     assert Domains(column="site", count=3).used() == Domains(column="site").used()
     assert Domains(metadata="site", count=3).used() != Domains(metadata="site").used()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "noted"),
+    [
+        ("model.rank=one", []),
+        ("model.rank=one model.tower=mlp", ["model.rank has no effect, as model.tower is mlp."]),
+        ("model.pruning=scaling", ["model.pruning"]),
+        ("model.tower=adasparse model.sparsity=[.1,.2]", []),
+        ("model.tower=adasparse model.sparsity=[.1,.2] model.pruning=scaling", ["model.sparsity"]),
+        ("domains=null domains.column=site domains.count=4", ["domains.count"]),
+        ("domains=null domains.metric=mmc domains.loss=error", ["domains.metric", "domains.loss"]),
+        ("domains.metric=transfer domains.loss=error domains.count=4", ["domains.loss"]),
+        ("data.test=other data.test_share=0.2 data.valid_share=0.2", ["data.test_share"]),
+        ("data.time=null data.time_unit=s", ["data.time_unit"]),
+    ],
+)
+def test_a_setting_without_effect_gets_a_note(job, overrides, noted):
+    for note, start in zip(job(*overrides.split()).notes(), noted, strict=True):
+        assert note.startswith(start)
+
+
+@pytest.mark.parametrize("tower", TOWERS)
+def test_a_stored_job_lists_every_default_and_gets_no_note(tmp_path, tower):
+    data, features = {"train": "logs", "label": "click"}, {"numeric": "price"}
+    job = Job(name="ads", data=data, features=features, model={"tower": tower})
+    (tmp_path / "job.yaml").write_text(dump_job(job))
+    assert load_job(tmp_path / "job.yaml").notes() == []

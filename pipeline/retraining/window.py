@@ -1,12 +1,14 @@
 """The `date=` folders that a night may train on."""
 
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 
 from pipeline.errors import UserError
 from pipeline.job import Job, Retrain
 from pipeline.logs.listing import LogFile, find_files
 from pipeline.storage import Location
+
+EARLIEST = date(1900, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,10 @@ def default_date(settings: Retrain) -> date:
 
 
 def earlier(day: date, periods: int, settings: Retrain) -> date:
+    """The first day of the calendar, where it would be before that."""
     if settings.period == "day":
-        return day - timedelta(periods)
-    year, month = divmod(day.year * 12 + day.month - 1 - periods, 12)
+        return date.fromordinal(max(1, day.toordinal() - periods))
+    year, month = divmod(max(12, day.year * 12 + day.month - 1 - periods), 12)
     return date(year, month + 1, 1)
 
 
@@ -33,6 +36,11 @@ def list_window(job: Job, end: date) -> list[Day]:
             "data.valid and data.test: nightly runs hold out their own rows. Remove both."
         )
     settings = job.retrain
+    if earlier(end, settings.window_days - 1, settings) < EARLIEST:
+        raise UserError(
+            f"The window that ends on {end} starts before {EARLIEST.year}. Check --date, "
+            "retrain.window_days and retrain.lag_days."
+        )
     dates = [str(earlier(end, back, settings)) for back in reversed(range(settings.window_days))]
     files: dict[str, list[LogFile]] = {day: [] for day in dates}
     for place in job.data.train:
