@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn, TextIO
 
-from rich.console import Console, RenderableType
+from rich.console import RenderableType
 
 from pipeline import progress
 from pipeline.allocator import keep_freed_memory
@@ -91,11 +91,9 @@ def _answer(text: str, out: TextIO) -> None:
         raise RunError(f"The result could not be printed: {error.strerror}.") from None
 
 
-def _console(file: Any) -> Console:
+def _console(file: Any) -> progress.PlainConsole:
     try:
         width = os.get_terminal_size(file.fileno()).columns or None
     except OSError:
         width = 160  # a log
-    return Console(
-        file=file, width=width, highlight=False, markup=False, emoji=False, soft_wrap=True
-    )
+    return progress.PlainConsole(file=file, width=width)

@@ -12,6 +12,7 @@ from pipeline.errors import UserError
 from pipeline.logs.columns import Columns
 from pipeline.logs.listing import list_files
 from pipeline.logs.scan import scan
+from pipeline.progress import printable
 from pipeline.storage import Location
 
 _SPLIT_NAMES = {
@@ -107,8 +108,7 @@ def _features_section(roles: Judgement) -> Iterator[str]:
     if roles.left_out:
         yield "  # Left out:"
         for name, reason in roles.left_out.items():
-            printable = "".join(letter if letter.isprintable() else " " for letter in reason)
-            yield f"  #   {_scalar(name)}: {printable}"
+            yield f"  #   {_scalar(name)}: {printable(reason)}"
 
 
 def _domains_section(metadata: Sequence[Column]) -> Iterator[str]:
@@ -139,4 +139,5 @@ def _scalar(text: str) -> str:
     """One line of YAML that any parser reads back as `text`."""
     if re.fullmatch(r"[A-Za-z_/][\w./=-]*", text, re.ASCII) and yaml.safe_load(text) == text:
         return text
-    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=2**31).rstrip("\n")
+    quoted = yaml.safe_dump(text, default_style='"', allow_unicode=True, width=2**31)
+    return printable(quoted.rstrip("\n"))  # Python's escapes are YAML's too
