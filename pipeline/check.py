@@ -8,6 +8,7 @@ import pyarrow as pa
 from pipeline import cluster, progress
 from pipeline.inputs import Inputs, open_inputs
 from pipeline.job import Job
+from pipeline.logs import splits as splitting
 from pipeline.logs.columns import id_of
 from pipeline.logs.hashing import flat_keys
 from pipeline.logs.reading import read
@@ -26,6 +27,8 @@ def check_job(job: Job) -> dict[str, Any]:
         preflight(job.train)
         require_writable(model_root(job))
         stage.outcome = inputs.summary
+    for note in job.notes():
+        progress.note(note)
     if cluster.is_given():
         with cluster.connect(job.train, [model_root(job), *inputs.places]) as crew:
             pass
@@ -36,6 +39,8 @@ def check_job(job: Job) -> dict[str, Any]:
         splits = {name: round(share * train.rows) for name, share in inputs.shares.items()}
         splits |= {name: log.rows for name, log in inputs.logs.items() if name != "train"}
         sample = _sample(inputs)
+        if len(sample) == train.rows and len(inputs.shares) > 1:
+            _require_shares(inputs, sample)
         growth = splits["train"] / len(sample)
         ids = {
             name: _expected_ids(sample, name, growth, job) for name in features.ids + features.bags
@@ -72,6 +77,19 @@ def _sample(inputs: Inputs) -> pa.Table:
     pieces = inputs.logs["train"].pieces
     chosen = np.unique(np.linspace(0, len(pieces) - 1, SAMPLE_PIECES).astype(int))
     return pa.concat_tables(read(pieces[index], columns) for index in chosen)
+
+
+def _require_shares(inputs: Inputs, rows: pa.Table) -> None:
+    """The run's own checks of the split. They need all `rows`, so only a small log gets them."""
+    log, roles = inputs.logs["train"], inputs.roles
+    if roles.data.time:
+        place = f'{log.place}: column "{roles.data.time}"'
+        splitting.time_cuts(rows["time"].to_numpy(), inputs.shares, place)
+        return
+    for name, keep in splitting.ranges(inputs.shares, None).items():
+        parts = splitting.slices(log, keep)
+        counts = [len(roles.reader.read(part)) for part in parts]
+        splitting.require_hash_share(name, parts, counts, roles.data.train[0])
 
 
 def _expected_ids(sample: pa.Table, name: str, growth: float, job: Job) -> int:

@@ -1,5 +1,6 @@
 """What a job reads: its logs and the role of each column, checked from the footers alone."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -84,21 +85,43 @@ def open_inputs(job: Job) -> Inputs:
     for split, where in places.items():
         _require_apart(job, split, where)
     files = {split: list_files(where) for split, where in places.items() if where}
-    training = {file.location for file in files["train"]}
-    for split in files.keys() - {"train"}:
-        for file in files[split]:
-            if file.location in training:
-                raise UserError(
-                    f"{file.location}: this file is in both data.train and data.{split}, so the "
-                    "model would be judged on rows it trained on. Narrow data.train."
-                )
+    _require_disjoint(files)
     return inputs_of(job, {split: scan(found) for split, found in files.items()})
+
+
+def _require_disjoint(files: dict[str, list[LogFile]]) -> None:
+    owners: dict[object, tuple[str, LogFile]] = {}
+    for split, found in files.items():
+        for file in found:
+            owner, same = owners.setdefault(_identity(file), (split, file))
+            if owner != split:
+                alias = f" (as {same})" * (same.location != file.location)
+                rows = "it trained on" if owner == "train" else "that chose its checkpoint"
+                raise UserError(
+                    f"{file}: this file is in both data.{owner}{alias} and data.{split}, so the "
+                    f"model would be judged on rows {rows}. Narrow data.{owner}, or leave "
+                    f"data.{split} out."
+                )
+
+
+def _identity(file: LogFile) -> object:
+    """The same for all names of a file: symbolic and hard links, or s3:// and s3a://."""
+    if file.location.is_local:
+        status = os.stat(file.location.url)
+        return status.st_dev, status.st_ino, file.size, file.version
+    return type(file.location.fs), file.location.path, file.size, file.version
+
+
+def _resolved(place: Location) -> Location:
+    return Location(os.path.realpath(place.url)) if place.is_local else place
 
 
 def _require_apart(job: Job, split: str, places: Iterable[str]) -> None:
     root = Location.of(job.output) / job.name
+    entry = root / "registry" / "00000001.json"
     for place in places:
-        if would_list(place, root / "registry" / "00000001.json"):
+        real = _resolved(Location.of(place)).url
+        if would_list(place, entry) or would_list(real, _resolved(entry)):
             raise UserError(
                 f"{root}: the model's files would go into data.{split}, and be taken for "
                 "logs from then on. Choose another output or name."

@@ -1,14 +1,13 @@
 """The stages that commands are made of. Each saves its result, and is not run twice."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pipeline.domains.discover import Discovery, discover
-from pipeline.errors import UserError
 from pipeline.features.encoder import Encoder
 from pipeline.features.profile import Profile, profile_logs
 from pipeline.inputs import Inputs, Roles
@@ -38,31 +37,36 @@ class Profiled:
         return self.profile.counted(self.splits, split)
 
 
-def cut(run: RunFolder, log: Log, shares: dict[str, float], roles: Roles) -> dict[str, Range]:
-    """The named shares of a log: by time if the job has one that can part them, else by hash."""
+def cut(
+    run: RunFolder, log: Log, shares: dict[str, float], roles: Roles, or_by_hash: bool = True
+) -> dict[str, Range]:
+    """The named shares of a log: by time if the job has one, and else by hash.
+
+    Times that cannot give about those shares are refused, unless `or_by_hash`.
+    """
 
     def find_cuts() -> list[int] | None:
         rate = TIME_SAMPLE_ROWS / log.rows
         work = partial(splitting.sample_times, columns=roles.reader.columns, rate=rate)
         times = np.concatenate(list(gather(work, bundled(log.pieces))))
-        return splitting.time_cuts(times, list(shares.values()))
+        try:
+            return splitting.time_cuts(times, shares, f'{log.place}: column "{roles.data.time}"')
+        except splitting.UnevenSplit:
+            if or_by_hash:
+                return None
+            raise
 
     def outcome(cuts: list[int] | None) -> str:
         first = cuts and np.datetime64(cuts[0], "us").astype("M8[m]")
-        return f"rows from {first} UTC are held out" if cuts else "too few distinct times"
+        return f"rows from {first} UTC are held out" if cuts else "by hash, as too many times tie"
 
     by_time = roles.data.time and len(shares) > 1
     return splitting.ranges(shares, run.once("split", find_cuts, outcome) if by_time else None)
 
 
 def split(run: RunFolder, inputs: Inputs) -> Splits:
-    train, time = inputs.logs["train"], inputs.roles.data.time
-    ranges = cut(run, train, inputs.shares, inputs.roles)
-    if time and len(ranges) > 1 and ranges["train"].by != "time":
-        raise UserError(
-            f'{train.place}: column "{time}" has too few distinct values for {len(ranges)} splits, '
-            "so one would be empty. Set data.time to a finer column, or to null to split by hash."
-        )
+    train = inputs.logs["train"]
+    ranges = cut(run, train, inputs.shares, inputs.roles, or_by_hash=False)
     given = {name: splitting.slices(log, Range()) for name, log in inputs.logs.items()}
     splits = given | {name: splitting.slices(train, keep) for name, keep in ranges.items()}
     return {name: splits[name] for name in ("train", "valid", "test")}
@@ -81,6 +85,8 @@ def profile(
     def compute() -> dict[str, Any]:
         size = job.domains.sample_rows
         made.append(profile_logs(splits, roles, job.features, size, earlier, generation))
+        for name, counts in made[0].facts["splits"].items():
+            splitting.require_hash_share(name, splits[name], counts["slices"], job.data.train[0])
         made[0].save(run / "profile")
         return made[0].facts
 
@@ -95,7 +101,9 @@ def profile(
     except FileNotFoundError:  # an overlapping run has finished, and removed the samples
         compute()
         found = made[0]
-    return Profiled(roles, splits, found)
+    weights = splitting.traffic_weights(found.sample, job.data.negative_sampling_rate)
+    sample = found.sample.append_column("traffic_weight", [weights])
+    return Profiled(roles, splits, replace(found, sample=sample))
 
 
 def find_domains(logs: Profiled, job: Job) -> Discovery:

@@ -142,3 +142,16 @@ def test_a_wrong_label_and_a_log_without_features_are_refused(tmp_path):
         draft_job([str(tmp_path)], "clik")
     with pytest.raises(UserError, match=r"no column can be a feature(.|\n)*same: always the same"):
         draft_job([str(tmp_path)], "click")
+
+
+def test_a_time_that_cannot_give_the_shares_is_not_chosen(infer):
+    times = np.datetime64("2026-01-01T00:00:00") + np.arange(ROWS)
+    assert infer({"ts": times})[0].data.time == "ts"
+    assert infer({"ts": np.minimum(times, times[30])})[0].data.time is None
+
+
+def test_control_characters_in_names_are_written_as_escapes(infer, rng):
+    names = ["a\x1b[2Jb", "c\x9b2J", "d\u202eé\U000e0001"]
+    job, text = infer({name: rng.choice(["x", "y"], ROWS) for name in names})
+    assert text.replace("\n", "").isprintable()
+    assert set(job.features.categorical) == {"site", *names}

@@ -57,28 +57,33 @@ class Discovery:
 
 
 def describe(partition: Partition, sample: pa.Table, metadata: Columns) -> Discovery:
-    """Explains any partition on a sample. Positions are all zero where no metric was learned."""
+    """Explains any partition on a sample. Positions are all zero where no metric was learned.
+
+    Shares and click rates are those of the traffic, as the metrics are. Rules fit the logged rows.
+    """
     cells = partition.cells(sample)
-    domains, weights = partition.domains[cells], sample["stands_for"].to_numpy()
+    domains, logged = partition.domains[cells], sample["stands_for"].to_numpy()
+    is_weighted = "traffic_weight" in sample.column_names
+    weights = logged * sample["traffic_weight"].to_numpy() if is_weighted else logged
 
     def total(values: np.ndarray | int) -> np.ndarray:
         return np.bincount(domains, weights * values, partition.count)
 
     def mean(values: np.ndarray) -> np.ndarray:
-        return total(values) / np.maximum(sizes, 1e-12)
+        return total(values) / np.where(sizes, sizes, 1)
 
     sizes = total(1)
     click_rates = mean(sample["label"].to_numpy())
     positions = np.zeros((partition.count, 2))
     if partition.positions is not None:
         positions = np.column_stack([mean(along[cells]) for along in partition.positions.T])
-    rules, moved = _explain(partition, sample, domains, weights)
+    rules, moved = _explain(partition, sample, domains, logged)
     described = tuple(
         {
             "id": domain,
             "rule": rule,
             "rule_fit": round(fit, 4),
-            "share": float(sizes[domain] / max(sizes.sum(), 1e-12)),
+            "share": float(sizes[domain] / (sizes.sum() or 1)),
             "click_rate": float(click_rates[domain]),
             "position": positions[domain].round(4).tolist(),
         }

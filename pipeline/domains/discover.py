@@ -2,7 +2,8 @@
 
 `sample` is a canonical table in log order. It has `label`, the columns of `features` and
 `metadata`, `name:` columns for `metadata.ids`, and `stands_for`: the number of training rows that
-each sampled row represents.
+each sampled row represents. It may have `traffic_weight`: what each of those counts for in shares
+and click rates, given the job's weights and negative sampling.
 """
 
 from dataclasses import replace
@@ -18,7 +19,7 @@ from pipeline.domains.description import Discovery, describe
 from pipeline.domains.evidence import FOLDS, OverBlocks, gather, in_memory
 from pipeline.domains.partition import Partition
 from pipeline.domains.screening import screen
-from pipeline.job import Domains
+from pipeline.job import MAX_DOMAINS, Domains
 from pipeline.logs.columns import Columns
 
 __all__ = [
@@ -53,6 +54,7 @@ def discover(
     if axes and settings.column:
         sizes = np.bincount(axes[0].levels(axes[0].values(sample)), minlength=axes[0].size)
         partition = by_value(axes[0], sizes, LEAST_COLUMN_ROWS)
+        notes += _merged_values(partition, axes[0], sample)
     elif axes and settings.count != 1:
         search = _search(sample, features, axes, seed, settings.loss, over_blocks)
         if search is None:
@@ -149,6 +151,22 @@ def _select(search: Search, settings: Domains) -> tuple[Partition, list[Candidat
                 found = search.partition(candidate, insist=True)
                 partition = max(partition, found, key=lambda p: p.count)
     return partition, [ONE_DOMAIN, *candidates]
+
+
+def _merged_values(partition: Partition, axis: Axis, sample: pa.Table) -> tuple[str, ...]:
+    """A note if some values of a given column have no domain of their own."""
+    keys, counts = np.unique(axis.values(sample), return_counts=True)
+    merged = counts[~np.isin(keys, partition.axes[0].points if partition.axes else [])]
+    if not len(merged):
+        return ()
+    start = f'Column "{axis.column}" has {len(keys):,} values in the sampled rows'
+    if partition.count == 1:
+        return (f"{start}, but too few with {LEAST_COLUMN_ROWS} rows, so there is one domain.",)
+    why = f"a domain needs {LEAST_COLUMN_ROWS} of those rows"
+    if merged.max() >= LEAST_COLUMN_ROWS:
+        why = f"there can be {MAX_DOMAINS} domains"
+    rarest = "the rarest is" if len(merged) == 1 else f"the {len(merged):,} rarest are"
+    return (f"{start}, and {why}, so {rarest} merged into domain {partition.domains[-1]}.",)
 
 
 def _remarks(partition: Partition, settings: Domains) -> tuple[str, ...]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.drafting.survey import Column, Survey
-from pipeline.job import MAX_FEATURES
+from pipeline.job import MAX_FEATURES, Data
+from pipeline.logs.splits import UnevenSplit, time_cuts
 from pipeline.probability import share_below
 
 # No honest input predicts clicks this well alone.
@@ -89,7 +90,18 @@ def _event_time(columns: Sequence[Column], needs_split: bool) -> Column | None:
     fewest = 10 if needs_split else 2
     complete = [it for it in columns if it.kind == "time" and not it.missing.any()]
     usable = [it for it in complete if it.distinct >= fewest and not _named(it, _OTHER_TIME_WORDS)]
+    usable = [it for it in usable if not needs_split or _can_split(it)]
     return max(usable, key=lambda column: column.distinct, default=None)
+
+
+def _can_split(time: Column) -> bool:
+    valid, test = (Data.model_fields[key].default for key in ("valid_share", "test_share"))
+    order = np.unique(time.values, return_inverse=True)[1]
+    try:
+        time_cuts(order, {"train": 1 - valid - test, "valid": valid, "test": test}, time.name)
+    except UnevenSplit:
+        return False
+    return True
 
 
 def _leak(column: Column, labels: np.ndarray, auc: float) -> str | None:

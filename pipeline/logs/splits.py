@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from pipeline.errors import UserError
 from pipeline.logs.columns import Columns
 from pipeline.logs.hashing import row_hash, uniform
 from pipeline.logs.pieces import Piece
@@ -17,6 +18,10 @@ from pipeline.logs.scan import Log
 
 _SPLIT_SALT = 1
 _SAMPLE_SALT = 2
+
+# Of the rows asked for. Whole days of a short log stay within these; one huge tie does not.
+LEAST_TRAINING = 1 / 2
+LEAST_HELD_OUT = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -105,6 +110,12 @@ def class_rates(counts: np.ndarray, size: int) -> np.ndarray:
     return np.minimum(1, np.maximum(size / 2, size - counts[::-1]) / np.maximum(counts, 1))
 
 
+def traffic_weights(rows: pa.Table, negative_sampling_rate: float) -> np.ndarray:
+    """Weights under which logged rows stand for the traffic before any sampling."""
+    weights = np.where(rows["label"].to_numpy(), 1.0, 1 / negative_sampling_rate)
+    return weights * rows["weight"].to_numpy() if "weight" in rows.column_names else weights
+
+
 def sample_times(pieces: Sequence[Piece], columns: Columns, rate: float) -> np.ndarray:
     only_time = Columns(time=columns.time, time_unit=columns.time_unit)
     return np.concatenate(
@@ -117,19 +128,65 @@ def sample_times(pieces: Sequence[Piece], columns: Columns, rate: float) -> np.n
     )
 
 
-def time_cuts(times: np.ndarray, shares: Sequence[float]) -> list[int] | None:
-    """The moments that part `times` most nearly into `shares`; None if a part would be empty."""
+class UnevenSplit(UserError):
+    """The rows cannot be parted into anything near the shares that were asked for."""
+
+
+def time_cuts(times: np.ndarray, shares: Mapping[str, float], place: str) -> list[int]:
+    """The moments that part `times` most nearly into `shares`. Equal times are never parted."""
     moments, counts = np.unique(times, return_counts=True)
+    cure = (
+        "Set data.time to a finer column, or to null to split by hash, or give data.valid and "
+        "data.test."
+    )
     if len(moments) < len(shares):
-        return None
-    before = (np.cumsum(counts) - counts) / len(times)
-    cuts, lowest = [], 1
+        raise UnevenSplit(
+            f"{place} has too few distinct values for {len(shares)} splits, so one would be "
+            f"empty. {cure}"
+        )
+    starts = _nearest_starts(counts, list(shares.values()))
+    got = dict(zip(shares, np.add.reduceat(counts, [0, *starts]), strict=True))
+    if any(_is_far_short(name, got[name], shares[name] * len(times)) for name in shares):
+        tie = np.datetime64(int(moments[counts.argmax()]), "us").astype("M8[s]")
+        parts = (f"{name} {got[name] / len(times):.2%} for {shares[name]:.2%}" for name in shares)
+        raise UnevenSplit(
+            f"{place} is {tie} UTC in {counts.max() / len(times):.1%} of the rows. Rows of one "
+            f"time stay together, so the split would be far from the shares asked for: "
+            f"{', '.join(parts)}. {cure}"
+        )
+    return moments[starts].tolist()
+
+
+def _nearest_starts(counts: np.ndarray, shares: Sequence[float]) -> list[int]:
+    """Which of the runs of `counts` rows starts each part after the first."""
+    before = (np.cumsum(counts) - counts) / counts.sum()
+    starts, lowest = [], 1
     for done, target in enumerate(np.cumsum(shares)[:-1], 1):
-        highest = len(moments) - (len(shares) - done)
-        index = lowest + int(np.abs(before[lowest : highest + 1] - target).argmin())
-        cuts.append(int(moments[index]))
-        lowest = index + 1
-    return cuts
+        highest = len(counts) - (len(shares) - done)
+        starts.append(lowest + int(np.abs(before[lowest : highest + 1] - target).argmin()))
+        lowest = starts[-1] + 1
+    return starts
+
+
+def require_hash_share(split: str, parts: Sequence[Slice], rows: Sequence[int], place: str) -> None:
+    """Refuses a split whose slices by hash hold far fewer `rows` than their ranges should."""
+    got = wanted = 0.0
+    for part, count in zip(parts, rows, strict=True):
+        if part.keep.by == "hash" and not part.keep.is_everything:
+            got += count
+            wanted += part.piece.rows * (min(part.keep.high, 1) - max(part.keep.low, 0))
+    if _is_far_short(split, got, wanted):
+        raise UnevenSplit(
+            f"{place}: the {split} split would get {got:,.0f} rows where about {wanted:,.0f} were "
+            "asked for. Rows with the same inputs stay together, and too many rows are alike. Add "
+            "features, set data.group or a fine data.time, or give data.valid and data.test."
+        )
+
+
+def _is_far_short(split: str, got: float, wanted: float) -> bool:
+    """A tiny log may fall short by chance, which four standard deviations allow for."""
+    least = LEAST_TRAINING if split == "train" else LEAST_HELD_OUT
+    return got < min(least * wanted, wanted - 4 * math.sqrt(wanted))
 
 
 def ranges(shares: Mapping[str, float], time_cuts: Sequence[int] | None) -> dict[str, Range]:

@@ -163,7 +163,29 @@ def test_without_rare_values_an_unseen_one_joins_the_largest_domain(demo):
 
 
 def test_a_given_column_has_at_most_256_domains(demo):
-    assert with_metadata(demo, np.arange(9000) % 300, column="extra").partition.count == 256
+    found = with_metadata(demo, np.arange(9000) % 300, column="extra")
+    assert found.partition.count == 256
+    assert found.notes == (
+        'Column "extra" has 300 values in the sampled rows, and there can be 256 domains, so the '
+        "45 rarest are merged into domain 255.",
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "note"),
+    [
+        (["a"] * 50 + ["b"] * 50 + list("cdefg") * 5, "so the 5 rarest are merged into domain 2."),
+        (["a"] * 50 + ["b"] * 50 + ["c"], "needs 20 of those rows, so the rarest is merged into"),
+        (["a"] * 50 + ["b"] * 5, "too few with 20 rows, so there is one domain."),
+    ],
+)
+def test_values_that_are_merged_for_being_rare_get_a_note(demo, values, note):
+    (given,) = with_metadata(demo, values, column="extra").notes
+    assert note in given
+
+
+def test_a_column_whose_values_all_have_domains_gets_no_note(demo):
+    assert with_metadata(demo, np.arange(9000) % 256, column="extra").notes == ()
 
 
 @pytest.mark.parametrize(
