@@ -4,9 +4,9 @@ BIN := .venv/bin
 # installed without its requirements, beside the build that suits this machine.
 FBGEMM ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo fbgemm-gpu || echo fbgemm-gpu-cpu)
 REQUIREMENTS := import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
-	print(*project["dependencies"], sep="\n")
+	print(*sum(project["optional-dependencies"].values(), project["dependencies"]), sep="\n")
 
-.PHONY: setup demo test test-gpu lint benchmarks docs
+.PHONY: setup lock demo test test-gpu lint benchmarks docs
 
 setup: .venv/installed
 
@@ -16,11 +16,17 @@ setup: .venv/installed
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install -qq --upgrade pip
 	@$(BIN)/python -c '$(REQUIREMENTS)' > .venv/requirements.txt
-	@grep -v ^torchrec .venv/requirements.txt > .venv/others.txt
+	@grep -v -e ^torchrec -e ^fbgemm .venv/requirements.txt > .venv/others.txt
 	@$(BIN)/pip install -qq --no-warn-conflicts -r .venv/others.txt --group dev --group torchrec
 	@$(BIN)/pip install -qq --no-deps -e . \
-		$$(sed -n 's/^torchrec\(.*\)/torchrec\1 $(FBGEMM)\1/p' .venv/requirements.txt)
+		$$(sed -n '/^torchrec/p; s/^fbgemm-gpu/$(FBGEMM)/p' .venv/requirements.txt)
 	@touch $@
+
+# The image's versions. Those that still suit pyproject.toml stay; delete the file to renew them all.
+lock: setup
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --only-binary :all: \
+		--python-version 3.11 --python-platform x86_64-manylinux_2_36 \
+		--no-annotate --custom-compile-command 'make lock' --output-file k8s/requirements.txt
 
 demo: setup
 	@$(BIN)/mdctr demo

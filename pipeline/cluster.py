@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -138,9 +139,31 @@ def _local_gpus() -> int:
     return torch.cuda.device_count()
 
 
-def _join(settings: Train, shared: Sequence[Location], cleanup: ExitStack) -> Crew:
+def on_nodes(check: Callable[[], None], having: str = "memory") -> None:
+    """Runs `check` on each node that has the resource, and raises the first RunError as it is."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    task = ray.remote(num_cpus=0)(lambda: check())
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get(having)]
+    places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes]
+    try:
+        ray.get([task.options(scheduling_strategy=place).remote() for place in places])
+    except RunError as error:
+        raise error.cause from None  # type: ignore[attr-defined]
+
+
+def _require_visible(paths: Sequence[str]) -> None:
+    for path in paths:
+        if not os.path.exists(path):
+            raise UserError(
+                f"{path}: some nodes of the cluster cannot see this path. "
+                "Use object storage, such as s3://bucket/folder."
+            )
+
+
+def _join(settings: Train, shared: Sequence[Location], cleanup: ExitStack) -> Crew:
+    import ray
 
     if not ray.is_initialized():
         if os.environ["RAY_ADDRESS"].startswith("http"):
@@ -160,14 +183,7 @@ def _join(settings: Train, shared: Sequence[Location], cleanup: ExitStack) -> Cr
     alive = [node for node in ray.nodes() if node["Alive"]]
     paths = [place.path for place in shared if place.is_local]
     if paths and len(alive) > 1:
-        unseen = ray.remote(num_cpus=0)(lambda: [p for p in paths if not os.path.exists(p)])
-        on = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in alive]
-        for missing in ray.get([unseen.options(scheduling_strategy=one).remote() for one in on]):
-            if missing:
-                raise UserError(
-                    f"{missing[0]}: some nodes of the cluster cannot see this path. "
-                    "Use object storage, such as s3://bucket/folder."
-                )
+        on_nodes(partial(_require_visible, paths))
     amounts = [[int(node["Resources"].get(key, 0)) for key in _RESOURCES] for node in alive]
     return fit_crew(settings, [Node(*amount) for amount in amounts])
 

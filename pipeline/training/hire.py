@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
-from pipeline.cluster import connect, is_given, local_crew
+from pipeline.cluster import connect, is_given, local_crew, on_nodes
 from pipeline.job import Train
 from pipeline.storage import Location
 from pipeline.training.fbgemm import require_fbgemm
@@ -24,6 +25,9 @@ def hire(
     settings: Train, shared: Sequence[Location], seconds: dict[str, float]
 ) -> Iterator["Workers"]:
     with connect(settings, shared, seconds) as crew:
+        if not crew.is_private:
+            check = partial(require_fbgemm, crew.use_gpu)
+            on_nodes(check, having="GPU" if crew.use_gpu else "CPU")
         from pipeline.training.launch import Workers  # while Ray's own processes start
 
         with Workers(crew, settings.retries) as workers:

@@ -10,7 +10,7 @@ from ray.train.torch import get_device
 
 from pipeline.allocator import keep_freed_memory
 from pipeline.errors import RunError
-from pipeline.training.fbgemm import require_fbgemm
+from pipeline.training.fbgemm import load_fbgemm
 from pipeline.training.threads import tune_threads
 
 
@@ -50,7 +50,7 @@ def _next_offer(feed: Any, finished: int) -> Any:
 
 
 def _loop_class(use_gpu: bool) -> Any:
-    require_fbgemm(use_gpu)
+    load_fbgemm(use_gpu)
     from pipeline.training.loop import Loop
 
     return Loop

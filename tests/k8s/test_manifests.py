@@ -94,11 +94,10 @@ def test_only_the_gpu_overlays_workers_ask_for_gpus(overlay):
     assert asking == ["worker"] * overlay.endswith("gpu")
 
 
-def test_the_manifests_and_the_image_follow_the_packages_pins():
+def test_the_manifests_follow_the_packages_pins():
     required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     pins = dict(re.sub(r"\[.*]", "", line).split("==") for line in required if "==" in line)
     assert only(build("run-cpu"), "RayJob")["spec"]["rayClusterSpec"]["rayVersion"] == pins["ray"]
-    assert f"fbgemm-gpu-cpu=={pins['torchrec']} " in (ROOT / "k8s/Dockerfile").read_text()
 
 
 @pytest.mark.parametrize("overlay", OVERLAYS)

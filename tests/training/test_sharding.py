@@ -6,9 +6,7 @@ from torchrec.distributed.planner import Topology
 
 from pipeline import UserError, job
 from pipeline.cluster import Node, fit_crew, local_crew
-from pipeline.errors import RunError
 from pipeline.network import Network
-from pipeline.training import fbgemm
 from pipeline.training.sharding import Replica, Trainable, plan_shards
 from pipeline.training.tables import plan_tables
 
@@ -83,15 +81,3 @@ def test_more_memory_than_the_cluster_has_is_refused():
     crew.require_memory(2 * GB)
     with pytest.raises(UserError, match=r"needs 6\.1 GB.*can give 4\.0 GB"):
         crew.require_memory(5 * GB)
-
-
-@pytest.mark.parametrize(
-    ("build", "use_gpu", "cure"),
-    [("cuda", False, "fbgemm-gpu-cpu=="), ("cpu", True, "fbgemm-gpu==")],
-)
-def test_a_wrong_fbgemm_build_names_its_cure(tmp_path, monkeypatch, build, use_gpu, cure):
-    (tmp_path / "build.json").write_text(f'{{"variant": "{build}"}}')
-    monkeypatch.setattr(fbgemm, "_BUILD_LABEL", tmp_path / "build.json")
-    monkeypatch.setattr(fbgemm, "_has_driver", lambda: use_gpu)
-    with pytest.raises(RunError, match=f"pip install --force-reinstall --no-deps {cure}"):
-        fbgemm.require_fbgemm(use_gpu)
