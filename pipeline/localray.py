@@ -13,10 +13,11 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 from unittest.mock import DEFAULT, patch
 
-from pipeline import forkserver, progress
+from pipeline import forkserver, progress, reaper
 
 STORE_SHARE = 0.2  # of memory; Ray spills to disk beyond it
 # TorchRec is not among these, as a process that has touched CUDA cannot fork.
@@ -44,6 +45,7 @@ PRIVATE_ENVIRONMENT = {
 _ONE_NODE = {
     "RAY_enable_worker_prestart": "0",  # such workers would be no forks
     "RAY_prestart_worker_first_driver": "0",
+    "RAY_process_group_cleanup_enabled": "0",  # or each worker would leave the cluster's group
     "RAY_raylet_report_resources_period_milliseconds": "1000",
 }
 
@@ -54,17 +56,22 @@ def private_ray(cpus: int, gpus: int = 0) -> Iterator[str]:
     with ExitStack() as cleanup:
         scratch = cleanup.enter_context(_scratch())
         cleanup.enter_context(patch.dict(os.environ, PRIVATE_ENVIRONMENT | _ONE_NODE))
-        python = cleanup.enter_context(_forking_python(f"{scratch}/forks"))
+        group, python = cleanup.enter_context(_fork_server(f"{scratch}/forks"))
+        cleanup.enter_context(_reaped(group, scratch))
 
         import ray
-        from ray._private import node, ray_constants
+        from ray._private import node, ray_constants, services
 
         if ray_constants.ENABLE_RAY_CLUSTER:  # read once, if Ray was imported earlier
             cleanup.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         cleanup.callback(ray.shutdown)
+        in_group = partial(services.ConsolePopen, process_group=group)
         # One machine needs no autoscaler. With the dashboard off, its process would still start,
         # only to ask the clouds' metadata addresses where it runs.
-        with patch.multiple(node.Node, start_monitor=DEFAULT, start_api_server=DEFAULT):
+        with (
+            patch.multiple(node.Node, start_monitor=DEFAULT, start_api_server=DEFAULT),
+            patch.object(services, "ConsolePopen", in_group),
+        ):
             init_ray(
                 address="local",
                 num_cpus=cpus,
@@ -96,8 +103,8 @@ def init_ray(**options: Any) -> None:
 
 
 @contextmanager
-def _forking_python(address: str) -> Iterator[str]:
-    """Runs the fork server, and yields the command that Ray should start workers with."""
+def _fork_server(address: str) -> Iterator[tuple[int, str]]:
+    """Yields the server's new process group, and the command that Ray should start workers with."""
     with socket.create_server(address, family=socket.AF_UNIX, backlog=1024) as listener:
         server = subprocess.Popen(
             [
@@ -113,13 +120,25 @@ def _forking_python(address: str) -> Iterator[str]:
             # Thread pools do not survive a fork. A training worker makes its own.
             env=os.environ
             | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            start_new_session=True,
+            process_group=0,
         )
     with server:
         try:
-            yield shlex.join([sys.executable, "-IS", forkserver.__file__, address])
+            yield server.pid, shlex.join([sys.executable, "-IS", forkserver.__file__, address])
         finally:
             server.kill()
+
+
+@contextmanager
+def _reaped(group: int, folder: str) -> Iterator[None]:
+    """The process group and the folder go when the block ends, or when this process dies."""
+    command = [sys.executable, "-IS", reaper.__file__, str(os.getpid()), str(group), folder]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as watcher:
+        try:
+            yield
+        finally:
+            reaper.reap(group, folder)
+            watcher.kill()
 
 
 def _scratch() -> tempfile.TemporaryDirectory[str]:

@@ -4,9 +4,53 @@ import json
 import shutil
 import subprocess
 import sys
+import uuid
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+import psutil
 import pytest
+
+from benchmarks.services import kill, wait_until
+
+
+@contextmanager
+def marking():
+    """Yields a function that lists the living processes started in the block, orphans included."""
+    mark = f"MDCTR_TEST_{uuid.uuid4().hex}"
+
+    def living():
+        found = {}
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if mark in process.environ():
+                    found[process] = " ".join(process.cmdline()).strip()
+        # Python's multiprocessing keeps this one until the interpreter ends.
+        return {one: title for one, title in found.items() if "resource_tracker" not in title}
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(mark, "1")
+        patch.setenv("SPT_NOENV", "1")  # or a title such as ray::IDLE overwrites the environment
+        try:
+            yield living
+        finally:
+            kill(list(living()))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_process_outlives_the_tests():
+    with marking() as living:
+        yield
+        with suppress(TimeoutError):
+            wait_until(lambda: not living(), seconds=20)
+        assert not living()
+
+
+@pytest.fixture
+def living():
+    """Lists the processes that this test started."""
+    with marking() as living:
+        yield living
 
 
 @pytest.fixture(scope="session")

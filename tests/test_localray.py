@@ -1,7 +1,14 @@
 """The private Ray, in a process of its own."""
 
+import os
+import signal
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.services import wait_until
 
 SCRIPT = """
 import os, pathlib, sys
@@ -34,3 +41,74 @@ for _ in range(2):
 def test_workers_are_forks_and_still_start_when_the_server_is_killed():
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+STUCK = '''
+import ctypes, os, pathlib, signal, subprocess, sys, time
+import psutil, ray
+from pipeline import localray
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a runner may ignore it
+localray.PRELOADED = ("ray",)  # for speed
+
+
+@ray.remote(num_cpus=0)
+def stick(flag):
+    """Holds the GIL for ever, is deaf to all but SIGKILL, and has a child."""
+    subprocess.Popen(["sleep", "600"])
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    flag.touch()
+    while True:
+        ctypes.PyDLL(None).pause()
+
+
+def start_stuck_worker(flag):
+    stick.remote(flag)
+    while not flag.exists():
+        time.sleep(0.05)
+
+
+with localray.private_ray(cpus=1) as folder:
+    start_stuck_worker(pathlib.Path(folder, "forked"))
+    family = {one.cmdline()[0].strip(): one for one in psutil.Process().children(recursive=True)}
+    if sys.argv[1] == "killed server":
+        family["ray::stick"].parent().kill()
+        start_stuck_worker(pathlib.Path(folder, "plain"))
+    if sys.argv[1] == "forked driver" and not os.fork():
+        sys.stdin.read()
+        os._exit(0)
+    family["ray::RuntimeEnvAgent"].suspend()
+    print(folder, flush=True)
+    if sys.stdin.readline() == "fail\\n":
+        raise ValueError
+assert not psutil.Process().children()
+'''
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "mishap"),
+    [
+        ("end", 0, ""),
+        (signal.SIGKILL, -signal.SIGKILL, "forked driver"),
+        pytest.param("fail", 1, "killed server", marks=pytest.mark.slow),
+        pytest.param(signal.SIGINT, -signal.SIGINT, "", marks=pytest.mark.slow),
+        pytest.param(signal.SIGTERM, signal.SIGTERM, "", marks=pytest.mark.slow),
+        pytest.param(signal.SIGKILL, -signal.SIGKILL, "killed server", marks=pytest.mark.slow),
+    ],
+)
+def test_nothing_outlives_the_driver_however_stuck(living, ending, status, mishap):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    command = [sys.executable, "-c", STUCK, mishap]
+    with subprocess.Popen(command, start_new_session=True, **pipes) as driver:
+        folder = Path(driver.stdout.readline().strip())
+        assert {"ray::stick", "sleep 600"} <= set(living().values())
+        is_forked = mishap == "forked driver"
+        if isinstance(ending, str):
+            print(ending, file=driver.stdin, flush=True)
+        else:  # a terminal or `timeout` signals the whole group
+            (os.kill if is_forked else os.killpg)(driver.pid, ending)
+        assert driver.wait(timeout=120) == status
+        if ending == signal.SIGKILL:
+            wait_until(lambda: len(living()) == is_forked, seconds=20)
+        assert [mishap in title for title in living().values()] == [True] * is_forked
+        assert not folder.exists()
