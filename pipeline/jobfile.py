@@ -139,6 +139,8 @@ def _parse(text: bytes | str, source: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cure = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
+        if "'`'" in str(error.problem):
+            cure = " Remove the backticks, such as those around pasted code."
         if isinstance(text, bytes) and "\N{NO-BREAK SPACE}".encode() in text:
             cure += " The file holds no-break spaces, as pasted text may; make them plain ones."
         raise UserError(f"{source}{line}: {_shortened(str(error.problem))}.{cure}") from None

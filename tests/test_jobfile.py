@@ -79,6 +79,7 @@ def test_overrides_set_nested_keys_lists_and_nulls(load):
         (CLEAN.replace("name: ", "name:\xa0"), [], "no-break spaces"),
         (CLEAN.replace("  label", "\tlabel"), [], "Indent with spaces"),
         ("# prévu\n".encode("cp1252") + CLEAN.encode(), [], "save it as UTF-8"),
+        (f"```yaml\n{CLEAN}```", [], "Remove the backticks"),
         ("", [], "holds keys such as name"),
     ],
 )
