@@ -29,7 +29,7 @@ def model_root(job: Job) -> Location:
 
 
 def fingerprint(settings: object, files: Iterable[LogFile] = ()) -> str:
-    listing = [(file.location.url, file.size, file.version) for file in files]
+    listing = [(file.location.url, file.size, file.strong_version) for file in files]
     return hashlib.sha256(json.dumps([settings, listing]).encode()).hexdigest()[:12]
 
 

@@ -6,11 +6,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from fnmatch import fnmatchcase
+from functools import cached_property
 from glob import has_magic
+from hashlib import file_digest
 from typing import Any
 from urllib.parse import unquote
 
 from fsspec.utils import glob_translate
+from xxhash import xxh3_64
 
 from pipeline.errors import UserError
 from pipeline.storage import Location, patiently
@@ -23,7 +26,7 @@ class LogFile:
     location: Location
     size: int
     version: str
-    """Changes when the file is rewritten."""
+    """The store's tag, or a local file's time. Every node sees the same, at no cost."""
 
     @classmethod
     def of(cls, location: Location, info: dict[str, Any]) -> "LogFile":
@@ -36,6 +39,31 @@ class LogFile:
         if isinstance(version, datetime):
             version = version.timestamp()
         return cls(location, info["size"], str(version).strip('"'))
+
+    @cached_property
+    def strong_version(self) -> str:
+        """Changes whenever the content does. A local file is read for it, once for each listing.
+
+        Its time can be set back, its footer can stay the same when rows change, and its ctime also
+        changes with its owner or mode, as on every mount of a Kubernetes volume with `fsGroup`.
+        """
+        if not self.location.is_local:
+            return self.version
+
+        def checksum() -> str:
+            with open(self.location.url, "rb") as file:
+                return file_digest(file, xxh3_64).hexdigest()  # type: ignore[arg-type]
+
+        try:
+            return f"{self.version}-{patiently(self, checksum)}"
+        except FileNotFoundError:
+            raise self.stale("gone") from None
+
+    def stale(self, how: str) -> UserError:
+        return UserError(
+            f"{self}: the file has {how} since it was listed. Wait until whatever writes the logs "
+            "has finished, and give the same command again."
+        )
 
     @property
     def partitions(self) -> dict[str, str | None]:
@@ -97,8 +125,7 @@ def _files_at(place: Location) -> Iterator[LogFile]:
             continue
         is_file = os.path.isfile(path) if place.is_local else info["type"] == "file"
         for name, details in {path: info}.items() if is_file else _below(place, path):
-            url = name if place.is_local else _url(place, name)
-            file = LogFile.of(Location(url), details)
+            file = LogFile.of(place.listed(name), details)
             # Hive leaves empty files for empty buckets; an empty `.parquet` is a failed write.
             if file.size or name.endswith(".parquet"):
                 yield file
@@ -109,12 +136,6 @@ def _info(place: Location) -> dict[str, Any] | None:
         return place.fs.info(place.path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-
-
-def _url(place: Location, path: str) -> str:
-    if place.url.endswith(place.path):
-        return place.url.removesuffix(place.path) + path
-    return place.fs.unstrip_protocol(path)
 
 
 def _below(place: Location, folder: str) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from pipeline.errors import UserError
 from pipeline.logs.listing import LogFile
 from pipeline.storage import patiently
+from pipeline.storage.failures import is_missing, is_refusal
 
 REQUESTS = 32
 SMALL_FILE_BYTES = 1 << 20
@@ -19,7 +20,6 @@ SMALL_FILE_BYTES = 1 << 20
 T = TypeVar("T")
 R = TypeVar("R")
 
-_CHANGED = "Wait until whatever writes the logs has finished, and give the same command again."
 _OTHER_FORMATS = {b"ORC": "ORC", b"Obj\x01": "Avro", b"ARROW1": "Arrow IPC", b"PARE": "encrypted"}
 
 
@@ -65,11 +65,12 @@ def opened(file: LogFile, streamed: bool = False) -> Iterator[Callable[..., pq.P
                 pre_buffer=not (location.is_local or streamed),
                 buffer_size=1 << 20 if streamed else 0,
             )
-    except FileNotFoundError:
-        raise UserError(f"{file}: the file has gone since it was listed. {_CHANGED}") from None
-    except (pa.ArrowException, OSError) as error:
+    except Exception as error:
+        if is_missing(error):
+            raise file.stale("gone") from None
         # Arrow reports damage as a bare OSError; a failing store or disk gives a number or a kind.
-        is_damage = isinstance(error, pa.ArrowException) or type(error) is OSError
+        is_bare = type(error) is OSError and not is_refusal(error)
+        is_damage = isinstance(error, pa.ArrowException) or is_bare
         if isinstance(error, MemoryError) or not is_damage or getattr(error, "errno", None):
             if type(error).__name__ == "FileExpired":
                 _require_unchanged(file)
@@ -81,7 +82,7 @@ def opened(file: LogFile, streamed: bool = False) -> Iterator[Callable[..., pq.P
 def _require_unchanged(file: LogFile) -> None:
     location = file.location
     if LogFile.of(location, {} if location.is_local else location.fs.info(location.path)) != file:
-        raise UserError(f"{file}: the file has changed since it was listed. {_CHANGED}")
+        raise file.stale("changed")
 
 
 def _diagnosis(file: LogFile, error: Exception) -> str:

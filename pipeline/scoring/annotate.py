@@ -136,6 +136,6 @@ def _move(source: Location, target: Location) -> None:
             if source.is_local:
                 source.fs.mv(source.path, target.path)
             else:
-                source.fs.cp_file(source.path, target.path)
+                source.copy(target)
 
     patiently(target, move)

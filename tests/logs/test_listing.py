@@ -4,6 +4,7 @@ import pytest
 
 from pipeline.errors import UserError
 from pipeline.logs.listing import find_files, list_files, would_list
+from pipeline.runfolder import fingerprint
 from pipeline.storage import Location
 
 
@@ -64,6 +65,30 @@ def test_a_rewritten_file_has_another_version(tmp_path):
     assert list_files([str(tmp_path)]) == before
     (tmp_path / "part").write_bytes(b"ROWS")
     assert list_files([str(tmp_path)])[0].version != before[0].version
+
+
+def test_the_fingerprint_follows_the_content_and_not_the_mode(tmp_path):
+    def rewritten(content):
+        (tmp_path / "part").write_bytes(content)
+        os.utime(tmp_path / "part", ns=(1, 1))
+        return fingerprint(None, list_files([str(tmp_path)]))
+
+    content = bytearray(3 << 20)
+    before, files = rewritten(content), list_files([str(tmp_path)])
+    (tmp_path / "part").chmod(0o660)
+    assert list_files([str(tmp_path)]) == files
+    assert fingerprint(None, files) == before == rewritten(content)
+    assert files[0].version == "1"  # as earlier releases' lineage has it
+    content[1_234_567] = 1
+    assert rewritten(content) != before
+
+
+def test_a_file_that_goes_before_its_checksum_is_named(tmp_path):
+    (tmp_path / "part").write_bytes(b"rows")
+    files = list_files([str(tmp_path)])
+    (tmp_path / "part").unlink()
+    with pytest.raises(UserError, match="part: the file has gone"):
+        fingerprint(None, files)
 
 
 def test_links_are_followed_once(tmp_path):

@@ -1,6 +1,5 @@
-"""Locations on a local disk or in object storage, with whole-or-nothing writes and retries."""
+"""A file or folder in any store, and what can be done with it."""
 
-import errno
 import json
 import os
 import shutil
@@ -13,60 +12,15 @@ from typing import IO, Any, Concatenate, ParamSpec, TypeVar
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
-from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
-from pipeline.errors import RunError, UserError, without_password
+from pipeline.errors import without_password
+from pipeline.storage import stores
+from pipeline.storage.failures import patiently
 
-OUTAGE_SECONDS = 90
 CHUNK_BYTES = 16 << 20
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-# Matched by name, because each store's client library is imported only when it is used.
-_CREDENTIAL_ERRORS = {"PermissionError", "NoCredentialsError", "PartialCredentialsError"}
-_NETWORK_ERRORS = {"ConnectionError", "TimeoutError", "HTTPClientError", "ClientPayloadError"}
-_SERVER_ERRORS = {errno.EIO, errno.EBUSY, errno.ECOMM, getattr(errno, "EREMOTEIO", errno.EIO)}
-
-
-class StorageError(RunError):
-    """The store stayed unreachable, or the disk is full."""
-
-
-def _kinds(error: BaseException) -> set[str]:
-    return {kind.__name__ for kind in type(error).__mro__}
-
-
-def _is_outage(error: BaseException) -> bool:
-    return bool(_kinds(error) & _NETWORK_ERRORS) or getattr(error, "errno", 0) in _SERVER_ERRORS
-
-
-def patiently(place: object, action: Callable[[], T]) -> T:
-    """Runs a repeatable storage action through a short outage, and explains a lasting failure."""
-    retrying = Retrying(
-        retry=retry_if_exception(_is_outage),
-        stop=stop_after_delay(OUTAGE_SECONDS),
-        wait=wait_exponential(0.25, max=5),
-        reraise=True,
-    )
-    try:
-        return retrying(action)
-    except Exception as error:
-        # The client's own message is left out: some stores quote the access key in it.
-        if _kinds(error) & _CREDENTIAL_ERRORS or getattr(error, "errno", 0) == errno.EROFS:
-            cure = "Check the credentials, and that they may read and write here."
-            if "://" not in str(place):
-                cure = "Check its permissions, or choose another place."
-            raise UserError(f"{place}: access was refused. {cure}") from None
-        if getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT):
-            cure = "Free some space and give the same command again."
-            raise StorageError(f"{place}: the disk is full. {cure}") from None
-        if _is_outage(error):
-            raise StorageError(
-                f"{place}: the store has failed for {OUTAGE_SECONDS} s ({type(error).__name__}). "
-                "Check its endpoint, and give the same command again when it is back."
-            ) from None
-        raise
 
 
 def _patient(
@@ -103,13 +57,7 @@ class Location:
 
     @cached_property
     def fs(self) -> fsspec.AbstractFileSystem:
-        if self.is_local:
-            return LocalFileSystem()
-        try:
-            # Other processes write here too, so a remembered listing would go stale.
-            return fsspec.filesystem(self.url.partition("://")[0], use_listings_cache=False)
-        except (ImportError, ValueError) as error:
-            raise UserError(f"{self}: {error}") from None
+        return LocalFileSystem() if self.is_local else stores.client(self.url)
 
     @property
     def is_local(self) -> bool:
@@ -133,6 +81,10 @@ class Location:
     def parent(self) -> "Location":
         return Location(self.url.rpartition("/")[0])
 
+    def listed(self, path: str) -> "Location":
+        """The location of a path that `fs` has listed."""
+        return Location(path if self.is_local else stores.url_of(path, self.url, self.path))
+
     @_patient
     def is_file(self) -> bool:
         try:
@@ -153,6 +105,8 @@ class Location:
     def files(self) -> list[str]:
         """Every file below a folder, by its path from there."""
         found, below = self.fs.find(self.path, detail=True), f"{self.path}/"
+        if not isinstance(found, dict):  # adlfs, given a file
+            return []
         names = (path for path, info in found.items() if info["type"] == "file")
         return [path[len(below) :] for path in names if path.startswith(below) and path[-1] != "/"]
 
@@ -174,7 +128,10 @@ class Location:
     @_patient
     def write_chunks(self, chunks: Callable[[], Iterable[bytes | memoryview]], size: int) -> None:
         """Writes a file that appears whole or not at all. `chunks` is called anew on a retry."""
-        with self._writer(os.replace, size) as file:
+        if not self.is_local:
+            stores.upload(self.fs, self.path, chunks(), size)
+            return
+        with self._local_writer(os.replace) as file:
             for chunk in chunks():
                 file.write(chunk)
 
@@ -190,7 +147,7 @@ class Location:
         content = _json(value)
         try:
             if self.is_local:
-                with self._writer(os.link, len(content)) as file:
+                with self._local_writer(os.link) as file:
                     file.write(content)
             else:
                 self.fs.pipe_file(self.path, content, mode="create")
@@ -199,6 +156,10 @@ class Location:
                 raise
             return self.read_bytes() == content  # a retry can meet its own first attempt
         return True
+
+    def copy(self, target: "Location") -> None:
+        """Copies a file within its object store. Wrap it in `patiently`."""
+        stores.copy(self.fs, self.path, target.path)
 
     @_patient
     def remove(self) -> None:
@@ -212,19 +173,7 @@ class Location:
                     self.fs.rm_file(path)
 
     @contextmanager
-    def _writer(self, commit: Callable[[str, str], None], size: int) -> Iterator[IO[bytes]]:
-        if not self.is_local:
-            part = max(2 * CHUNK_BYTES, size // 9_000)  # S3 allows 10,000 parts
-            upload = self.fs.open(self.path, "wb", block_size=part, autocommit=False)
-            try:
-                with upload:
-                    yield upload
-            except BaseException:
-                with suppress(Exception):  # the store may be why
-                    upload.discard()
-                raise
-            upload.commit()
-            return
+    def _local_writer(self, commit: Callable[[str, str], None]) -> Iterator[IO[bytes]]:
         os.makedirs(self.parent.url, exist_ok=True)
         draft = f"{self.parent}/.{self.name}.{uuid.uuid4().hex}.tmp"
         try:
@@ -236,27 +185,6 @@ class Location:
         finally:
             with suppress(FileNotFoundError):
                 os.remove(draft)
-
-
-def require_writable(folder: Location) -> None:
-    if "/runtime_resources/working_dir_files/" in folder.url:
-        raise UserError(
-            f"{folder}: this is in Ray's copy of the working directory, which it deletes. Write to "
-            "object storage, such as s3://bucket/models, or give an absolute path."
-        )
-    probe = folder / f".probe-{uuid.uuid4().hex}"
-    try:
-        probe.write_bytes(b"")
-    except OSError as error:
-        cause = error.strerror or "there is no such bucket"
-        raise UserError(f"{folder}: cannot write here ({cause}). Choose another place.") from None
-    probe.remove()
-
-
-def require_format(document: dict[str, Any], newest: int, place: Location) -> dict[str, Any]:
-    if document["format"] > newest:
-        raise UserError(f"{place}: a later release of mdctr wrote this. Upgrade mdctr to open it.")
-    return document
 
 
 def _json(value: Any) -> bytes:
