@@ -1,5 +1,7 @@
 """Domain discovery alone, optionally writing the logs back with their domains."""
 
+from collections import Counter
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -44,10 +46,13 @@ def partition_job(job: Job, output: str | None, domain_column: str) -> dict[str,
             (run / "profile").remove()  # nothing else would remove its samples now
         if output:
             with progress.stage("write") as stage:
+                # Only the profile can tell which columns of text hold integers.
+                reads = replace(reads, integers=logs.profile.integers)
+                annotator = replace(annotator, annotation=Annotation(names, reads, run.id))
                 annotator.write(log, partial(_domains, found.partition))
                 stage.outcome = f"{log.rows:,} rows to {annotator.folder}"
     return {"domains": stages.explanation(found), "output": output and str(annotator.folder)}
 
 
-def _domains(partition: Partition, rows: pa.Table) -> list[np.ndarray]:
-    return [partition.assign(rows)]
+def _domains(partition: Partition, rows: pa.Table) -> tuple[list[np.ndarray], Counter[str]]:
+    return [partition.assign(rows)], Counter()

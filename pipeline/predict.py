@@ -1,6 +1,7 @@
 """Batch prediction: every input row and column, plus `score` and `domain`."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -10,12 +11,14 @@ import pyarrow as pa
 from pipeline import progress
 from pipeline.cluster import connect
 from pipeline.errors import UserError
+from pipeline.features.statistics import Counts, drifts
 from pipeline.logs.listing import list_files
 from pipeline.logs.scan import scan
 from pipeline.modelfiles import ModelFiles
 from pipeline.probability import sigmoid
 from pipeline.scoring.annotate import Annotation, Annotator
 from pipeline.scoring.handle import Scorer
+from pipeline.scoring.inputs import columns_of, statistics_of
 from pipeline.storage import Location
 
 
@@ -30,7 +33,8 @@ def predict_logs(
         if not log.rows:
             raise UserError(f"{log.place}: there are no rows to score.")
         names = {score_column: "--score-column", domain_column: "--domain-column"}
-        annotation = Annotation(names, files.columns, files.manifest["id"])
+        statistics = statistics_of(files)
+        annotation = Annotation(names, columns_of(files, statistics), files.manifest["id"])
         annotator = Annotator.prepare(annotation, log, folder)
         stage.outcome = f"{log.rows:,} rows in {progress.counted(len(log.files), 'file')}"
     lacking = log.lacking(files.columns)
@@ -38,18 +42,28 @@ def predict_logs(
         progress.note(f'{rows:,} rows are in files without "{name}", and score as if it were null.')
     shared = [folder, files.folder, log.files[0].location]
     with connect(shared=shared), progress.stage("predict") as stage:
-        annotator.write(log, partial(_columns, Scorer.of(files)))
+        counts = annotator.write(log, partial(_columns, Scorer.of(files)))
         seconds = stage.seconds
         stage.outcome = f"{log.rows / seconds:,.0f} rows/s"
+    far = drifts(statistics, counts)
+    for drift in far:
+        progress.note(str(drift))
+    if counts["rows"] < log.rows:
+        progress.note(
+            f"Only {counts['rows']:,} of the rows were compared with training's; the others were "
+            "scored before the command was interrupted."
+        )
     return {
         "model": str(files.folder),
         "output": str(folder),
         "rows": log.rows,
         "rows_lacking": lacking,
+        "rows_compared": counts["rows"],
+        "drift": [asdict(drift) | {"note": str(drift)} for drift in far],
         "rows_per_second": log.rows / seconds,
     }
 
 
-def _columns(scorer: Scorer, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-    logits, domains = scorer(rows)
-    return sigmoid(logits), domains
+def _columns(scorer: Scorer, rows: pa.Table) -> tuple[list[np.ndarray], Counts]:
+    logits, domains, counts = scorer.model.score_and_count(rows)
+    return [sigmoid(logits), domains], counts

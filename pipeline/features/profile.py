@@ -10,11 +10,13 @@ import pyarrow as pa
 
 from pipeline.errors import UserError
 from pipeline.features.encoder import Encoder, fit_knots
-from pipeline.features.summary import Summariser, Summary, count_labels
+from pipeline.features.statistics import fit_statistics
+from pipeline.features.summary import Summariser, Summary, count_labels, text_columns
 from pipeline.features.vocabulary import fit_vocabulary, renew_vocabulary
 from pipeline.inputs import Roles
 from pipeline.job import Features
 from pipeline.logs.columns import Columns, number_of
+from pipeline.logs.keys import are_integers
 from pipeline.logs.splits import Slice, Splits, class_rates, expected_rows, spread, visits
 from pipeline.passes import bundled, gather
 from pipeline.storage import Location
@@ -31,7 +33,13 @@ class Profile:
     encoder: Encoder
     sample: pa.Table  # canonical training rows, each with the number that it `stands_for`
     valid: pa.Table
-    facts: dict[str, Any]  # JSON: `splits` and `features`
+    facts: dict[str, Any]  # JSON: `splits`, `features` and `statistics`
+
+    @property
+    def integers(self) -> tuple[str, ...]:
+        """The columns of ids that hold integers."""
+        statistics = self.facts.get("statistics", {})
+        return tuple(name for name, column in statistics.items() if column.get("integers"))
 
     def rows(self, split: str) -> int:
         return self.facts["splits"][split]["rows"]
@@ -101,7 +109,35 @@ def profile_logs(
         features[name] |= {"ids": len(known.keys), "hashed_slots": known.hashed}
     encoder = Encoder.build(inputs, vocabularies, knots)
     valid = pa.concat_tables(summary.valid).combine_chunks()
-    return Profile(encoder, sample, valid, {"splits": counts, "features": features})
+    read = reader.columns
+    integers = _integers(summary, read, encoder)
+    if text_columns(valid, read) & (set(integers) - set(read.integers)):
+        valid = _valid_again(summarise, splits["valid"], integers)
+    statistics = fit_statistics(encoder, summary.nulls, counts["train"]["rows"], uniform, valid)
+    for name, column in statistics.items():
+        column["integers"] = name.casefold() in map(str.casefold, integers)
+    facts = {"splits": counts, "features": features, "statistics": statistics}
+    return Profile(encoder, sample, valid, facts)
+
+
+def _integers(summary: Summary, read: Columns, encoder: Encoder) -> tuple[str, ...]:
+    """The ids that were read as integers, and those that hold nothing else, nor did before."""
+    inputs = encoder.inputs
+    tables = zip(inputs.ids + inputs.bags, encoder.vocabularies, strict=True)
+    texts = summary.texts | {name for name, known in tables if not are_integers(known.keys)}
+    return tuple(
+        name for name in read.ids + read.lists if name in read.integers or name not in texts
+    )
+
+
+def _valid_again(
+    summarise: Summariser, valid: Sequence[Slice], integers: tuple[str, ...]
+) -> pa.Table:
+    """The validation sample as the model will read it: "7.0" there may be training's 7."""
+    reader = summarise.reader
+    reader = replace(reader, columns=replace(reader.columns, integers=integers))
+    parts = gather(replace(summarise, reader=reader), bundled(visits({"valid": valid})))
+    return pa.concat_tables(table for part in parts for table in part.valid).combine_chunks()
 
 
 def _first_rates(train: Sequence[Slice], label: str, size: int) -> np.ndarray:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from pipeline.logs.columns import NULL_KEY, Columns, id_of, number_of
 from pipeline.logs.hashing import flat_keys
+from pipeline.logs.keys import are_integers
 from pipeline.logs.pieces import Piece
 from pipeline.logs.reading import read
 from pipeline.logs.splits import Reader, Visit, sampling_draws
@@ -18,6 +19,13 @@ from pipeline.sums import KeyedSums
 def count_labels(pieces: Sequence[Piece], label: str) -> np.ndarray:
     labels = [read(piece, Columns(label=label))["label"].to_numpy() for piece in pieces]
     return np.bincount(np.concatenate(labels), minlength=2)
+
+
+def text_columns(rows: pa.Table, columns: Columns) -> set[str]:
+    """The ids and lists in which some of the rows hold anything but an integer."""
+    keys = {name: flat_keys(rows[id_of(name)])[0] for name in columns.lists}
+    keys |= {name: rows[id_of(name)].to_numpy() for name in columns.ids}
+    return {name for name, some in keys.items() if not are_integers(some[some != NULL_KEY])}
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class Summariser:
                 summary.weight[split] += rows["weight"].to_numpy().sum() if weighted else len(rows)
                 if split == "train" and len(rows):
                     summary.count_values(rows, self.inputs)
+                    summary.texts.update(text_columns(rows, self.reader.columns))
                     summary.sample(rows, labels, sampling_draws(ordinals))
                 elif split == "valid":
                     summary.valid.append(rows.filter(sampling_draws(ordinals) < self.valid_rate))
@@ -62,6 +71,7 @@ class Summary:
     ids: dict[str, KeyedSums] = field(default_factory=dict)
     occurrences: Counter[str] = field(default_factory=Counter)
     nulls: Counter[str] = field(default_factory=Counter)
+    texts: set[str] = field(default_factory=set)  # see `text_columns`
     train: list[pa.Table] = field(default_factory=list)  # with each row's `draw`
     valid: list[pa.Table] = field(default_factory=list)
 
@@ -86,7 +96,7 @@ class Summary:
 
     def merge(self, other: "Summary") -> None:
         self.rows |= other.rows
-        for name in ("clicks", "weight", "occurrences", "nulls"):
+        for name in ("clicks", "weight", "occurrences", "nulls", "texts"):
             getattr(self, name).update(getattr(other, name))
         for name, counts in other.ids.items():
             self._counts(name).merge(counts)

@@ -1,6 +1,6 @@
 """Any table as the canonical table: where storage differences end, for training and prediction."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
@@ -8,11 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from pipeline.errors import UserError
 from pipeline.logs.arrays import ColumnFault
 from pipeline.logs.columns import Columns, id_of, name_of, number_of
+from pipeline.logs.containers import as_table
 from pipeline.logs.fields import Fields, no_such_column, one_chunk, values_of
-from pipeline.logs.keys import id_keys, id_names, list_keys
+from pipeline.logs.keys import id_keys, id_names, list_keys, without_zero_fractions
+from pipeline.logs.mixed import unmixed
 from pipeline.logs.quantities import labels, numbers, weights
 from pipeline.logs.times import times
 from pipeline.logs.words import word_keys
@@ -27,6 +28,7 @@ class Conversion:
     convert: Callable[[pa.Array], pa.Array | np.ndarray]
     optional: bool = True
     """Whether a file may lack the source, which then counts as null."""
+    is_number: bool = False
 
 
 @lru_cache(maxsize=64)
@@ -44,12 +46,21 @@ def conversions(columns: Columns) -> tuple[Conversion, ...]:
         (columns.weight, "weight", pa.float64(), weights),
         (columns.time, "time", pa.int64(), partial(times, unit=columns.time_unit)),
     ]
+    integers = {name.casefold() for name in columns.integers}
+
+    def of_input(source: str, target: pa.Field, convert: Callable) -> Conversion:
+        if source.casefold() in integers and convert in (id_keys, list_keys, id_names):
+            return Conversion(source, target, lambda ids: convert(without_zero_fractions(ids)))
+        return Conversion(source, target, convert, is_number=convert is numbers)
+
     return tuple(
-        Conversion(source, pa.field(target(source), kind), convert)
+        of_input(source, pa.field(target(source), kind), convert)
         for sources, target, kind, convert in inputs
         for source in dict.fromkeys(sources)
     ) + tuple(
-        Conversion(source, pa.field(target, kind), convert, optional=False)
+        Conversion(
+            source, pa.field(target, kind), convert, optional=False, is_number=target != "time"
+        )
         for source, target, kind, convert in roles
         if source is not None
     )
@@ -92,8 +103,10 @@ def canonical(
 
 
 def converted(
-    table: pa.Table, columns: Columns, place: str = "the table", *, fill: bool = False
+    data: Any, columns: Columns, place: str = "the table", *, fill: bool = False
 ) -> Arrays:
+    """The same, loose. `data` is an Arrow table, or any other container of inputs."""
+    table = as_table(data, columns.all)
     index_of = table.schema.get_field_index
     fields = None
     arrays = {}
@@ -108,48 +121,9 @@ def converted(
                 values = pa.nulls(len(table))
             else:
                 raise no_such_column(place, name, (field.name for field in fields.all))
-            arrays[conversion.target.name] = conversion.convert(values)
+            arrays[conversion.target.name] = conversion.convert(
+                unmixed(values, conversion.is_number)
+            )
         except ColumnFault as fault:
             raise fault.at(place, name) from None
     return Arrays(arrays, len(table))
-
-
-def as_table(data: Any) -> pa.Table:
-    """An Arrow table or batch, a pandas or polars frame, or a dict of columns, as a table."""
-    if isinstance(data, pa.Table):
-        return data
-    try:
-        if isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
-            names = dict.fromkeys(name for row in data for name in row)
-            data = {name: [row.get(name) for row in data] for name in names}
-        if isinstance(data, Mapping):
-            return pa.table({str(name): _as_array(name, data[name]) for name in data})
-        if type(data).__module__.partition(".")[0] == "pandas" and hasattr(data, "columns"):
-            if any(name is not None and name not in data for name in data.index.names):
-                data = data.reset_index()
-            arrays = [_as_array(name, column) for name, column in data.items()]
-            return pa.table(arrays, names=[str(name) for name in data.columns])
-        if hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__"):
-            return pa.table(data)
-    except (pa.ArrowException, TypeError) as error:
-        raise UserError(f"the table cannot be read: {error}.") from None
-    forms = "an Arrow table, a data frame, a dict of columns or a list of dicts"
-    raise UserError(f"a {type(data).__name__} is no table; give {forms}.")
-
-
-def _as_array(name: object, values: Any) -> pa.Array | pa.ChunkedArray:
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
-    if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
-        raise UserError(f'the table: column "{name}" is a single value; put it in a list.')
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError) as error:
-        if not all(isinstance(value, str | int | float | np.number | None) for value in values):
-            raise UserError(f'the table: column "{name}" cannot be read: {error}.') from None
-    # Ids that mix numbers and text, or pass 64 bits: their digits mean the same.
-    return pa.array([_spelt(value) for value in values], pa.large_string())
-
-
-def _spelt(value: Any) -> str | None:
-    return None if value is None or value != value else str(value)

@@ -16,7 +16,7 @@ otherwise a 64-bit hash of its text. Booleans, also as the texts "true" and "fal
 A null list is empty, and null items are left out.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 NULL_KEY = -(2**63)
@@ -35,6 +35,8 @@ class Columns:
     weight: str | None = None
     time: str | None = None
     time_unit: str | None = None
+    integers: tuple[str, ...] = ()
+    """The ids and lists that are known to hold integers, so that "7.0" in them is 7."""
 
     @property
     def bags(self) -> tuple[str, ...]:
@@ -56,7 +58,8 @@ class Columns:
         return Columns(**merged)
 
     def to_json(self) -> dict[str, Any]:
-        given = {name: value for name, value in vars(self).items() if value}
+        """The columns and their roles. What they hold is a fact of the logs, and is left out."""
+        given = {name: value for name, value in vars(replace(self, integers=())).items() if value}
         return {name: v if isinstance(v, str) else list(v) for name, v in given.items()}
 
     @classmethod

@@ -42,8 +42,7 @@ class Fields:
         near = self._by_folded.get(name.casefold(), [])
         found = [field for field in near if field.name == name] or near
         if len(found) > 1:
-            spellings = " and ".join(f'"{field.name}"' for field in found)
-            raise UserError(f'{place}: "{name}" could mean the columns {spellings}; rename one.')
+            raise ambiguous(place, name, (field.name for field in found))
         return found[0] if found else None
 
 
@@ -79,6 +78,11 @@ def one_chunk(column: pa.ChunkedArray) -> pa.Array:
     if column.type in (pa.string(), pa.binary()):
         column = column.cast(pa.large_binary())  # the chunks may pass 2 GiB together
     return column.combine_chunks()
+
+
+def ambiguous(place: object, name: str, found: Iterable[str]) -> UserError:
+    spellings = " and ".join(f'"{spelling}"' for spelling in found)
+    return UserError(f'{place}: "{name}" could mean the columns {spellings}; rename one.')
 
 
 def no_such_column(place: object, name: str, known: Iterable[str], need: str = "") -> UserError:

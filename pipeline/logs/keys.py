@@ -34,6 +34,8 @@ FRACTION_DIGITS = 6
 
 _DIGITS = "0|-?[1-9][0-9]{0,18}"
 _is_digits = re.compile(_DIGITS.encode()).fullmatch
+_ZERO_FRACTION = r"^(?:-?(0)|(-?[1-9][0-9]*))\.0+$"
+_zero_fraction = re.compile(_ZERO_FRACTION.encode()).fullmatch
 _INT64 = pa.int64()
 # A boolean that partitions a log is spelt so in its paths.
 _BOOLEANS = {b"false": 0, b"true": 1}
@@ -78,6 +80,33 @@ def id_keys(ids: pa.Array) -> np.ndarray:
     if pa.types.is_boolean(kind) or pa.types.is_null(kind):
         return _integer_keys(ids.cast(_INT64))
     return id_keys(_spelt(ids))
+
+
+def are_integers(keys: np.ndarray) -> bool:
+    """Whether keys are the ids themselves. Only one hash in a thousand is as small as these."""
+    return not len(keys) or bool(keys.min() > -(2**53) and keys.max() < 2**53)
+
+
+def without_zero_fractions(ids: pa.Array) -> pa.Array:
+    """Texts such as "7.0" as "7", also in lists: integers that were floats, and then text."""
+    if is_list(ids.type):
+        items, offsets = list_parts(ids)
+        return pa.LargeListArray.from_arrays(offsets, without_zero_fractions(items))
+    if isinstance(ids, pa.DictionaryArray) and len(ids.dictionary) <= len(ids):
+        return pa.DictionaryArray.from_arrays(ids.indices, without_zero_fractions(ids.dictionary))
+    if not is_text((values := plain(ids)).type):
+        return values
+    texts = as_bytes(values)
+    if len(texts) <= FEW:
+        return pa.array(map(_without_zero_fraction, texts.to_pylist()), pa.large_binary())
+    if not pc.any(pc.match_substring(texts, ".")).as_py():  # far cheaper than the pattern
+        return texts
+    return pc.replace_substring_regex(texts, _ZERO_FRACTION, r"\1\2")
+
+
+def _without_zero_fraction(text: bytes | None) -> bytes | None:
+    found = _zero_fraction(text or b"")
+    return found[1] or found[2] if found else text
 
 
 def _each_key(texts: Iterable[str | bytes | None]) -> np.ndarray:

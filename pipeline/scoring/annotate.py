@@ -1,9 +1,11 @@
 """Writes a log back with new columns, into a folder that never looks complete before it is.
 
 Until the end the folder holds `INCOMPLETE`, which is no parquet and so stops any reader of the
-folder. Parts wait under `_temporary/`, and the same command again keeps the finished ones.
+folder. Parts wait under `_temporary/`, and the same command again keeps the finished ones,
+with what was counted in them.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -26,7 +28,8 @@ from pipeline.storage import Location, patiently, require_writable
 MARKER = "INCOMPLETE"
 STAGING = "_temporary"
 
-Compute = Callable[[pa.Table], Sequence[np.ndarray]]  # from a canonical table to the new columns
+# From a canonical table to the new columns, and any counts to be summed over the log.
+Compute = Callable[[pa.Table], tuple[Sequence[np.ndarray], Counter[str]]]
 
 
 @dataclass(frozen=True)
@@ -66,31 +69,40 @@ class Annotator:
         require_writable(folder)
         return cls(annotation, folder, log.unified_schema())
 
-    def write(self, log: Log, compute: Compute) -> None:
+    def write(self, log: Log, compute: Compute) -> Counter[str]:
+        """Returns the sum of the counts, with those that an interrupted command has left."""
         from pipeline.passes import gather
 
         folder, staging = self.folder, self.folder / STAGING
         (folder / MARKER).write_json(_task(self.annotation, log))
         done = {file.name for file in (*folder.children(), *staging.children())}
         todo = [task for task in enumerate(log.pieces) if _part(task[0], 0) not in done]
+        total: Counter[str] = Counter()
+        for number in range(len(log.pieces)):
+            if {_part(number, 0), _counts(number)} <= done:
+                total.update((staging / _counts(number)).read_json())
         try:
-            for _ in gather(partial(self._write_piece, compute), todo) if todo else ():
-                pass
+            for counts in gather(partial(self._write_piece, compute), todo) if todo else ():
+                total.update(counts)
         except UserError:  # the input must change, so nothing here can be used again
             staging.remove()
             (folder / MARKER).remove()
             raise
         for name in _files(staging):
-            _move(staging / name, folder / name)
+            if name.endswith(".parquet"):
+                _move(staging / name, folder / name)
         staging.remove()
         (folder / "_SUCCESS").write_bytes(b"")
         (folder / MARKER).remove()
+        return total
 
-    def _write_piece(self, compute: Compute, task: tuple[int, Piece]) -> None:
+    def _write_piece(self, compute: Compute, task: tuple[int, Piece]) -> Counter[str]:
         number, piece = task
         tables, reads = list(read_raw(piece)), self.annotation.reads
         rows = [canonical(table, reads, str(file), fill=True) for file, table in tables]
-        added = compute(pa.concat_tables(rows).combine_chunks())
+        added, counts = compute(pa.concat_tables(rows).combine_chunks())
+        if counts:
+            (self.folder / STAGING / _counts(number)).write_json(counts)
         parts = [conform(table, self.schema) for _, table in tables]
         if self.schema is not None:
             parts = [pa.concat_tables(parts)]
@@ -103,6 +115,7 @@ class Annotator:
             pq.write_table(table, sink, use_dictionary=_text_columns(table.schema))
             (self.folder / STAGING / _part(number, index)).write_bytes(memoryview(sink.getvalue()))
             stop = start
+        return counts
 
 
 def _text_columns(schema: pa.Schema) -> list[str]:
@@ -123,6 +136,10 @@ def _task(annotation: Annotation, log: Log) -> dict[str, str]:
 
 def _part(piece: int, index: int) -> str:
     return f"part-{piece:06d}-{index:05d}.parquet"
+
+
+def _counts(piece: int) -> str:
+    return f"counts-{piece:06d}.json"
 
 
 def _files(folder: Location) -> list[str]:

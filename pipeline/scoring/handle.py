@@ -1,12 +1,16 @@
 """A model as tasks refer to it. Only the tasks import torch."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from pipeline.modelfiles import ModelFiles
 from pipeline.storage import Location
+
+if TYPE_CHECKING:
+    from pipeline.scoring.model import Model
 
 
 @dataclass(frozen=True)
@@ -19,11 +23,15 @@ class Scorer:
     def of(cls, model: ModelFiles) -> "Scorer":
         return cls(model.folder, model.manifest["id"], model.manifest["negative_sampling_rate"])
 
-    def __call__(self, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-        """Logits and domains for a canonical table."""
+    @property
+    def model(self) -> "Model":
         from pipeline.scoring.model import shared_model
 
-        return shared_model(self.folder, self.model_id).score(rows)
+        return shared_model(self.folder, self.model_id)
+
+    def __call__(self, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        """Logits and domains for a canonical table."""
+        return self.model.score(rows)
 
     def outcomes(self, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Labels, and weights under which the rows stand for the traffic before any sampling."""

@@ -10,13 +10,18 @@ import numpy as np
 import torch
 
 from pipeline.features.encoded import Encoded
-from pipeline.logs.canonical import Canonical, as_table, converted
+from pipeline.features.statistics import Counts, count
+from pipeline.logs.canonical import Canonical, converted
 from pipeline.modelfiles import ModelFiles
 from pipeline.network import BagTensors, Network, pool
 from pipeline.probability import sigmoid
+from pipeline.scoring.fork import make_fork_safe
+from pipeline.scoring.inputs import columns_of, statistics_of
 from pipeline.scoring.local_copy import local_copy
 from pipeline.storage import Location
 from pipeline.towers.tower import EVALUATION_ROWS
+
+make_fork_safe()
 
 
 class Model:
@@ -39,7 +44,8 @@ class Model:
         with warnings.catch_warnings(action="ignore"):  # torch warns that the map is read-only
             self._matrix = torch.from_numpy(self._embeddings)
         inputs = self._encoder.inputs
-        self._columns = files.columns
+        self._statistics = statistics_of(files, self._encoder)
+        self._columns = columns_of(files, self._statistics)
         self._single_starts, self._bag_starts = np.split(
             np.array(files.table_starts, np.int64), [len(inputs.ids)]
         )
@@ -62,15 +68,23 @@ class Model:
 
     def predict(self, data: Any) -> np.ndarray:
         """The click probability of each row of an Arrow table, a data frame or a dict of lists."""
-        return sigmoid(self.score(converted(as_table(data), self._columns))[0])
+        return sigmoid(self.score(converted(data, self._columns))[0])
 
     def predict_domain(self, data: Any) -> np.ndarray:
         """The domain of each row."""
-        return self._partition.assign(converted(as_table(data), self._columns))
+        return self._partition.assign(converted(data, self._columns))
 
     def score(self, rows: Canonical) -> tuple[np.ndarray, np.ndarray]:
         """Logits and domains for a canonical table."""
-        encoded, domains = self._encoder.encode(rows), self._partition.assign(rows)
+        return self._score(rows, self._encoder.encode(rows))
+
+    def score_and_count(self, rows: Canonical) -> tuple[np.ndarray, np.ndarray, Counts]:
+        """The same, with the counts that show how far the rows are from training's."""
+        encoded = self._encoder.encode(rows)
+        return *self._score(rows, encoded), count(self._statistics, self._encoder, rows, encoded)
+
+    def _score(self, rows: Canonical, encoded: Encoded) -> tuple[np.ndarray, np.ndarray]:
+        domains = self._partition.assign(rows)
         if len(rows) <= EVALUATION_ROWS:
             return self._logits(encoded, domains), domains
         order = np.argsort(domains.astype(np.uint8), kind="stable")  # few domains in each batch

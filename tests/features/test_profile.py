@@ -92,3 +92,20 @@ def test_a_file_of_nothing_but_clicks_does_not_thin_the_samples_clicks(job, tmp_
     inputs, run = open_inputs(one), RunFolder(Location.of(tmp_path / "run"))
     sample = stages.profile(run, one, inputs.roles, stages.split(run, inputs)).profile.sample
     assert sample["label"].to_numpy().sum() == pytest.approx(1_000, rel=0.15)
+
+
+def test_the_statistics_say_what_is_new_in_validation_rows_and_which_ids_are_integers(profile):
+    late = np.arange(len(ROWS)) >= 17_000
+    rows = changed("ad_id", np.where(late, 2, 1))
+    statistics = profile(rows).profile.facts["statistics"]
+    assert statistics["ad_id"]["unseen"] == {"share": 0.5, "of": 2_000}
+    assert (statistics["ad_id"]["integers"], statistics["site"]["integers"]) == (True, False)
+
+
+def test_7_point_0_is_7_in_validation_rows_unless_training_held_it_too(profile):
+    texts = np.where(np.arange(len(ROWS)) >= 16_000, "7.0", "7")
+    found = profile(changed("ad_id", texts)).profile
+    assert set(found.valid["id:ad_id"].to_pylist()) == {7}
+    texts[0] = "7.0"  # too rare for a slot of its own
+    found = profile(changed("ad_id", texts)).profile
+    assert "ad_id" not in found.integers and 7 not in found.valid["id:ad_id"].to_pylist()

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from pipeline.errors import UserError
 from pipeline.logs.arrays import MAX_LIST_ITEMS, MAX_STRING_BYTES
-from pipeline.logs.canonical import as_table, canonical
+from pipeline.logs.canonical import canonical
 from pipeline.logs.columns import NULL_KEY, Columns
+from pipeline.logs.containers import as_table
 from pipeline.logs.keys import FEW, text_key
 
 ID, LIST, TEXT = Columns(ids=("x",)), Columns(lists=("x",)), Columns(texts=("x",))
