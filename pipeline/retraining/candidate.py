@@ -12,9 +12,9 @@ from pipeline.lineage import signature
 from pipeline.logs.canonical import canonical_schema
 from pipeline.logs.splits import Splits
 from pipeline.modelfiles import ModelFiles
-from pipeline.retraining import gate
+from pipeline.publishing import gate
+from pipeline.publishing.sampling import can_score, scored_samples
 from pipeline.retraining.plan import match_domains
-from pipeline.retraining.sampling import can_score, scored_samples
 from pipeline.runfolder import RunFolder
 from pipeline.scoring.handle import Scorer
 from pipeline.stages import Profiled

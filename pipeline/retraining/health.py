@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from pipeline.logs.columns import NULL_KEY, Columns, id_of, number_of
 from pipeline.logs.hashing import flat_keys, mix
-from pipeline.retraining.gate import auc_with_influence
+from pipeline.publishing.gate import auc_with_influence
 
 ROWS_FACTOR = 2.5
 CLICK_RATE_FACTOR = 1.6

@@ -9,9 +9,9 @@ from pipeline.logs.canonical import canonical_schema
 from pipeline.logs.scan import scan
 from pipeline.logs.splits import Range, slices, spread
 from pipeline.modelfiles import ModelFiles
+from pipeline.publishing.sampling import can_score, scored_samples
 from pipeline.retraining import health
 from pipeline.retraining.health import Vitals
-from pipeline.retraining.sampling import can_score, scored_samples
 from pipeline.retraining.window import Day
 from pipeline.runfolder import fingerprint
 from pipeline.storage import Location, require_format

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from pipeline.retraining.gate import Scored, auc_with_influence, judge
+from pipeline.publishing.gate import Scored, auc_with_influence, judge
 
 
 def world(seed, rows=40_000, domains=8):
