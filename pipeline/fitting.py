@@ -70,7 +70,7 @@ class _Fitting:
         self.preparer = Preparer(logs.roles.reader, encoder, partition, mean_weight)
         self.assignment = Assignment(
             Blueprint(tables, len(encoder.knots), partition.count, network),
-            warm_recipe(recipe, parent.lineage["recipe"]) if parent else recipe,
+            warm_recipe(recipe, job.train, parent.lineage["recipe"]) if parent else recipe,
             self.preparer.examples(logs.profile.valid),
             run / "checkpoints",
             job.train.checkpoint_seconds,
@@ -83,7 +83,7 @@ class _Fitting:
         training = self.run.once("train", self._train, _training_outcome)
         self.run.once("export", lambda: self._export(training), str)
         checkpoint.prune(self.assignment.checkpoints, keep=1, also=training["best"])
-        return Fitted(ModelFiles.open(self.run / "model"), training)
+        return Fitted(ModelFiles.at(self.run / "model"), training)
 
     def _train(self) -> dict[str, Any]:
         recipe = self.assignment.recipe
@@ -109,6 +109,7 @@ class _Fitting:
                 next_lineage(
                     self.parent, self.job, self.logs.roles, trained, self.assignment.recipe
                 ),
+                self.logs.profile.facts.get("statistics"),
             )
         return f"{sum(table.bytes for table in blueprint.tables) / 1e6:,.1f} MB of embeddings"
 

@@ -8,23 +8,31 @@ from typing import Any
 import numpy as np
 
 from pipeline import job
+from pipeline.checksums import CheckedFile
+from pipeline.documents import damaged, parsing, read_document
 from pipeline.domains.partition import Partition
 from pipeline.errors import UserError
 from pipeline.features.encoder import Encoder
 from pipeline.logs.columns import Columns
 from pipeline.registry import Registry
-from pipeline.storage import Location, require_format
+from pipeline.storage import Location
 from pipeline.tensorfile import TensorFile
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "model.json"
 LINEAGE = "lineage.json"
+_LINEAGE_KEYS = {"generation", "date", "cold_date", "signature", "recipe", "since", "seen"}
+CURE = (
+    "Restore it from a copy, make another run live with `mdctr rollback` or `mdctr publish`, or "
+    "train again with --fresh."
+)
 
 
 @dataclass(frozen=True)
 class ModelFiles:
     folder: Location
     manifest: dict[str, Any]
+    cure: str = CURE  # for a damaged file
 
     @classmethod
     def open(cls, place: Location) -> "ModelFiles":
@@ -33,31 +41,64 @@ class ModelFiles:
         if folder is None and (live := Registry(place).live_run()):
             folder = live / "model"
         if folder is None:
-            models = (child for child in place.children()[:20] if Registry(child).live_run())
+            models = (child for child in place.children()[:20] if (child / "registry").children())
             inside = next((f" such as {model}," for model in models), "")
             raise UserError(
                 f"{place}: no finished model is here. Give OUTPUT/NAME,{inside} or a run's model "
                 "folder."
             )
-        return cls(folder, require_format((folder / MANIFEST).read_json(), FORMAT, folder))
+        return cls.at(folder)
+
+    @classmethod
+    def at(cls, folder: Location) -> "ModelFiles":
+        """The model that should be in this very folder."""
+        model = cls(folder, read_document(folder / MANIFEST, FORMAT, CURE))
+        with parsing(folder / MANIFEST, CURE):
+            manifest, inputs = model.manifest, model.inputs
+            is_sound = (
+                int(manifest["id"], 16) >= 0
+                and 0 < manifest["negative_sampling_rate"] <= 1
+                and len(model.table_starts) == len(inputs.ids + inputs.bags)
+                and all(isinstance(name, str) for name in model.columns.all)
+                and model.network
+                and (manifest["format"] < 3 or manifest["files"])
+            )
+        if not is_sound:
+            raise damaged(folder / MANIFEST, CURE)
+        return model
+
+    def verify(self, for_training: bool = False) -> None:
+        """Reads every byte that scoring needs, or with `for_training` what else a warm start does."""
+        for file in (self.state,) if for_training else self.scoring_files:
+            file.verify()
+        if for_training:
+            self.lineage  # noqa: B018
+
+    @property
+    def scoring_files(self) -> tuple[TensorFile, ...]:
+        return self.encoder_file, self.dense, self.embeddings
 
     @cached_property
     def encoder_file(self) -> TensorFile:
-        return TensorFile(self.folder / "encoder.safetensors")
+        return self._tensors("encoder")
 
     @cached_property
     def dense(self) -> TensorFile:
-        return TensorFile(self.folder / "network.safetensors")
+        return self._tensors("network")
 
     @cached_property
     def embeddings(self) -> TensorFile:
         """All tables, one below the other, as the one tensor `embeddings`."""
-        return TensorFile(self.folder / "embeddings.safetensors")
+        return self._tensors("embeddings")
 
     @cached_property
     def state(self) -> TensorFile:
         """Optimizer state and unaveraged weights, which only a warm start reads."""
-        return TensorFile(self.folder / "state.safetensors")
+        return self._tensors("state")
+
+    def _tensors(self, stem: str) -> TensorFile:
+        name = f"{stem}.safetensors"
+        return TensorFile(self.folder / name, self.manifest.get("files", {}).get(name), self.cure)
 
     @property
     def inputs(self) -> Columns:
@@ -87,9 +128,14 @@ class ModelFiles:
     @cached_property
     def lineage(self) -> dict[str, Any]:
         """What the model has trained on, and how."""
-        lineage = (self.folder / LINEAGE).read_json()
-        if self.manifest["format"] == 1:
-            lineage["recipe"]["tower_decay"] = 0.01
+        file = self.folder / LINEAGE
+        CheckedFile(file, self.manifest.get("files", {}).get(LINEAGE), self.cure).verify()
+        with parsing(file, self.cure):
+            lineage = file.read_json()
+            if not lineage.keys() >= _LINEAGE_KEYS:
+                raise damaged(file, self.cure)
+            if self.manifest["format"] == 1:
+                lineage["recipe"]["tower_decay"] = 0.01
         return lineage
 
     def network_weights(self) -> dict[str, np.ndarray]:
@@ -99,4 +145,5 @@ class ModelFiles:
         return weights
 
     def encoder(self) -> Encoder:
-        return Encoder.from_tensors(self.inputs, self.encoder_file.load())
+        with parsing(self.encoder_file.location, self.cure):
+            return Encoder.from_tensors(self.inputs, self.encoder_file.load())

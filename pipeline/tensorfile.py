@@ -10,15 +10,18 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.storage import CHUNK_BYTES, Location, patiently
+from pipeline.checksums import CheckedFile, CheckedRows, Digest, MappedFile
+from pipeline.documents import damaged, parsing
+from pipeline.storage import CHUNK_BYTES
 
 _CODES = {"float32": "F32", "float64": "F64", "int32": "I32", "int64": "I64", "uint64": "U64"}
 _TYPES = {code: np.dtype(name) for name, code in _CODES.items()}
 _LENGTH = struct.Struct("<Q")
+_HEADER_BYTES = 100_000_000  # the format's limit
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,13 @@ class Streamed:
     shape: tuple[int, ...]
     parts: Callable[[], Iterable[np.ndarray]]
     dtype: np.dtype
+
+
+class _Entry(NamedTuple):
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    start: int  # in the file, as is `stop`
+    stop: int
 
 
 def serialise(tensors: Mapping[str, np.ndarray | Streamed]) -> Iterator[bytes | memoryview]:
@@ -55,47 +65,63 @@ def row_ranges(start: int, stop: int, width: int) -> Iterator[tuple[int, int]]:
 
 
 @dataclass(frozen=True)
-class TensorFile:
-    location: Location
-
-    def write(self, tensors: Mapping[str, np.ndarray | Streamed]) -> None:
+class TensorFile(CheckedFile):
+    def write(self, tensors: Mapping[str, np.ndarray | Streamed]) -> dict[str, Any]:
+        """Returns the file's checksums."""
         size = sum(math.prod(tensor.shape) * tensor.dtype.itemsize for tensor in tensors.values())
-        self.location.write_chunks(lambda: serialise(tensors), size)
+        attempts: list[Digest] = []
+
+        def chunks() -> Iterator[bytes | memoryview]:
+            attempts.append(Digest())
+            return attempts[-1].passing(serialise(tensors))
+
+        self.location.write_chunks(chunks, size)
+        return attempts[-1].to_json()
+
+    def verify(self) -> None:
+        super().verify()
+        self._entries  # noqa: B018 (without checksums, the header is all that can be checked)
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: tuple(entry["shape"]) for name, entry in self._header[1].items()}
+        return {name: entry.shape for name, entry in self._entries.items()}
 
     def dtype(self, name: str) -> np.dtype:
-        return _TYPES[self._header[1][name]["dtype"]]
+        return self._entries[name].dtype
 
     def read_rows(self, name: str, start: int, stop: int) -> np.ndarray:
-        base, entries = self._header
-        entry = entries[name]
-        dtype, row_shape = self.dtype(name), entry["shape"][1:]
-        first, stride = base + entry["data_offsets"][0], math.prod(row_shape) * dtype.itemsize
-        content = self._bytes(first + start * stride, first + stop * stride)
+        """Unchecked: `verify` the file first."""
+        dtype, (_, *row_shape), first, _ = self._entries[name]
+        stride = math.prod(row_shape) * dtype.itemsize
+        content = self.read(first + start * stride, first + stop * stride)
         return np.frombuffer(content, dtype).reshape(stop - start, *row_shape)
 
-    def load(self) -> dict[str, np.ndarray]:
-        """Every tensor. A local file is mapped, and a remote one is read whole."""
-        if self.location.is_local:
-            content = np.asarray(np.memmap(self.location.path, mode="r"))
-        else:
-            content = np.frombuffer(self.location.read_bytes(), np.uint8)
-        base, entries = self._header
+    def map(self) -> dict[str, CheckedRows]:
+        """Every tensor, at a cost that does not grow with the file."""
+        file = MappedFile(self)
+        file.require_bytes(0, min((entry.start for entry in self._entries.values()), default=0))
         return {
-            name: content[base:][slice(*entry["data_offsets"])]
-            .view(self.dtype(name))
-            .reshape(entry["shape"])
-            for name, entry in entries.items()
+            name: CheckedRows(file.content[start:stop].view(dtype).reshape(shape), file, start)
+            for name, (dtype, shape, start, stop) in self._entries.items()
         }
 
-    @cached_property
-    def _header(self) -> tuple[int, dict[str, Any]]:
-        base = _LENGTH.size + _LENGTH.unpack(self._bytes(0, _LENGTH.size))[0]
-        return base, json.loads(self._bytes(_LENGTH.size, base))
+    def load(self) -> dict[str, np.ndarray]:
+        """Every tensor, checked."""
+        return {name: rows.whole() for name, rows in self.map().items()}
 
-    def _bytes(self, start: int, stop: int) -> bytes:
-        file = self.location
-        return patiently(file, lambda: file.fs.cat_file(file.path, start=start, end=stop))
+    @cached_property
+    def _entries(self) -> dict[str, _Entry]:
+        """Tensors lie end to end, in the order of the header, and fill the file."""
+        size, entries = self.size(), {}
+        with parsing(self.location, self.cure):
+            stop = base = _LENGTH.size + _LENGTH.unpack(self.read(0, _LENGTH.size))[0]
+            header = json.loads(self.read(_LENGTH.size, base) if base < _HEADER_BYTES else b"")
+            for name, entry in header.items():
+                dtype, shape = _TYPES[entry["dtype"]], np.broadcast_shapes(tuple(entry["shape"]))
+                start, stop = stop, stop + math.prod(shape) * dtype.itemsize
+                if entry["data_offsets"] != [start - base, stop - base]:
+                    raise damaged(self.location, self.cure)
+                entries[name] = _Entry(dtype, shape, start, stop)
+        if stop != size:
+            raise damaged(self.location, self.cure, f"has {size:,} bytes, and should have {stop:,}")
+        return entries

@@ -10,9 +10,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from pipeline.documents import DamagedFile, damaged, parsing
 from pipeline.errors import RunError
 from pipeline.modelfiles import ModelFiles
 from pipeline.storage import Location, patiently
+from pipeline.tensorfile import TensorFile
 
 KEEP_MODELS = 3
 
@@ -33,12 +35,20 @@ def local_copy(model: ModelFiles) -> Iterator[ModelFiles]:
         folder.touch()
         for old in sorted(cache.glob("model-*"), key=os.path.getmtime)[:-KEEP_MODELS]:
             shutil.rmtree(old)
-        for file in (model.encoder_file, model.dense, model.embeddings):
-            _download(file.location, Location.of(folder) / file.location.name)
-        yield replace(model, folder=Location.of(folder))
+        for file in model.scoring_files:
+            _download(file, Location.of(folder) / file.location.name)
+        cure = "It is this machine's copy: delete it, and it is downloaded again."
+        yield replace(model, folder=Location.of(folder), cure=cure)
 
 
-def _download(source: Location, target: Location) -> None:
+def _download(file: TensorFile, target: Location) -> None:
     if not target.is_file():
-        patiently(source, lambda: source.fs.get_file(source.path, f"{target}.part"))
-        os.replace(f"{target}.part", target.path)
+        source, part = file.location, Location(f"{target}.part")
+        with parsing(source, file.cure):
+            patiently(source, lambda: source.fs.get_file(source.path, part.path))
+        try:
+            replace(file, location=part).verify()
+        except DamagedFile:
+            part.remove()
+            raise damaged(source, file.cure) from None
+        os.replace(part.path, target.path)

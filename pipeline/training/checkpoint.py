@@ -15,8 +15,9 @@ from typing import IO, Any
 import numpy as np
 import xxhash
 
+from pipeline.documents import DamagedFile, json_checksum, parsing, read_document
 from pipeline.passes import in_background
-from pipeline.storage import CHUNK_BYTES, Location, patiently, require_format
+from pipeline.storage import CHUNK_BYTES, Location, patiently
 from pipeline.tensorfile import TensorFile, serialise
 from pipeline.training.saved import Saved
 
@@ -60,11 +61,11 @@ def open_checkpoint(folder: Location) -> Checkpoint | None:
     receipts: list[dict[str, Any]] = []
     while not receipts or len(receipts) < receipts[0]["workers"]:
         try:
-            sealed = _receipt(folder, len(receipts)).read_json()
-            receipt = require_format(sealed, FORMAT, folder)["receipt"]
-            if sealed["seal"] != _seal(receipt):
-                return None
-        except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+            with parsing(file := _receipt(folder, len(receipts))):
+                sealed = read_document(file, FORMAT)
+                if sealed["seal"] != json_checksum(receipt := sealed["receipt"]):
+                    return None
+        except DamagedFile:
             return None
         receipts.append(receipt)
     return Checkpoint(folder, tuple(receipts))
@@ -95,7 +96,7 @@ def write_checkpoint(
         with spool:
             receipt["checksum"] = _checksum(chunks())
             _tensors(folder, rank).write_chunks(chunks, size)
-        sealed = {"format": FORMAT, "seal": _seal(receipt), "receipt": receipt}
+        sealed = {"format": FORMAT, "seal": json_checksum(receipt), "receipt": receipt}
         _receipt(folder, rank).write_json(sealed)
 
     return in_background(upload)
@@ -132,10 +133,6 @@ def _tensors(folder: Location, rank: int) -> Location:
 
 def _receipt(folder: Location, rank: int) -> Location:
     return folder / f"worker-{rank}.json"
-
-
-def _seal(receipt: dict[str, Any]) -> str:
-    return _checksum([json.dumps(receipt, sort_keys=True).encode()])
 
 
 def _checksum(chunks: Iterable[bytes]) -> str:

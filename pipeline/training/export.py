@@ -1,5 +1,6 @@
 """The export stage: the best checkpoint becomes a model, a few rows at a time."""
 
+import json
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -7,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from pipeline import __version__, job
+from pipeline.checksums import checksums_of
+from pipeline.documents import with_checksum
 from pipeline.domains.partition import Partition
 from pipeline.features.encoder import Encoder
 from pipeline.modelfiles import FORMAT, LINEAGE, MANIFEST, ModelFiles
 from pipeline.storage import Location
-from pipeline.tensorfile import Streamed, row_ranges
+from pipeline.tensorfile import Streamed, TensorFile, row_ranges
 from pipeline.training.saved import Saved, block_key
 
 
@@ -23,6 +26,7 @@ def export(
     folder: Location,
     negative_sampling_rate: float,
     lineage: dict[str, Any],
+    statistics: dict[str, Any] | None = None,
 ) -> ModelFiles:
     """`lineage` records what the model has trained on, for the warm start that may follow."""
     manifest = {
@@ -34,6 +38,7 @@ def export(
         "network": network.model_dump(mode="json"),
         "negative_sampling_rate": negative_sampling_rate,
         "partition": partition.to_json(),
+        "statistics": statistics,
     }
     model = ModelFiles(folder, manifest)
     owners = [name.removeprefix("weights.") for name in saved.blocks if name.startswith("weights.")]
@@ -53,17 +58,21 @@ def export(
                 yield part
 
     shape = (sum(model.table_rows), dim)
-    model.embeddings.write({"embeddings": Streamed(shape, embeddings, np.dtype(np.float32))})
-    model.dense.write({owner: saved.blocks[name][0].streamed() for owner, name in served.items()})
-    model.encoder_file.write(encoder.to_tensors())
-    model.state.write(
-        {
-            block_key(name, block.row, block.column): block.streamed()
-            for name, blocks in saved.blocks.items()
-            for block in blocks
-            if name not in tables
-        }
-    )
-    (folder / LINEAGE).write_json(lineage)
-    (folder / MANIFEST).create_json(manifest)
-    return ModelFiles.open(folder)
+    state = {
+        block_key(name, block.row, block.column): block.streamed()
+        for name, blocks in saved.blocks.items()
+        for block in blocks
+        if name not in tables
+    }
+    contents: list[tuple[TensorFile, Any]] = [
+        (model.embeddings, {"embeddings": Streamed(shape, embeddings, np.dtype(np.float32))}),
+        (model.dense, {owner: saved.blocks[name][0].streamed() for owner, name in served.items()}),
+        (model.encoder_file, encoder.to_tensors()),
+        (model.state, state),
+    ]
+    files = {file.location.name: file.write(tensors) for file, tensors in contents}
+    text = json.dumps(lineage, indent=1).encode()
+    (folder / LINEAGE).write_bytes(text)
+    files[LINEAGE] = checksums_of([text])
+    (folder / MANIFEST).create_json(with_checksum(manifest | {"files": files}))
+    return ModelFiles.at(folder)
