@@ -61,6 +61,10 @@ def _with_job(
     return lambda: _call(function, load(), *arguments)()
 
 
+def _is_refused(result: dict[str, Any]) -> bool:
+    return result["outcome"] == "reject"
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"mdctr {__version__}")
@@ -88,7 +92,12 @@ def demo(
     json: Json = False,
 ) -> None:
     """Run the whole job on a synthetic log with planted domains."""
-    perform(_call("demo.run_demo", rows, overrides or [], fresh), summary.of_run, json)
+    perform(
+        _call("demo.run_demo", rows, overrides or [], fresh),
+        summary.of_publication,
+        json,
+        _is_refused,
+    )
 
 
 @app.command()
@@ -112,10 +121,25 @@ def check(job: JobFile, overrides: Overrides = None, json: Json = False) -> None
 
 @app.command()
 def run(
-    job: JobFile, overrides: Overrides = None, fresh: Fresh = False, json: Json = False
+    job: JobFile,
+    overrides: Overrides = None,
+    fresh: Fresh = False,
+    publish: Annotated[
+        bool | None,
+        typer.Option(
+            "--publish/--no-publish",
+            help="Whether to make the model live.",
+            show_default="yes, unless retrain publishes under this name",
+        ),
+    ] = None,
+    json: Json = False,
 ) -> None:
-    """Go from logs to an evaluated, published model. The same command again resumes."""
-    perform(_with_job("run.run_job", job, overrides, fresh), summary.of_run, json)
+    """Go from logs to an evaluated, published model. The same command again resumes.
+
+    Exits with 3 if the model ranks no better than chance.
+    """
+    action = _with_job("run.run_command", job, overrides, fresh, publish)
+    perform(action, summary.of_publication, json, _is_refused)
 
 
 @app.command()
@@ -212,10 +236,10 @@ def retrain(
     ] = False,
     json: Json = False,
 ) -> None:
-    """One night's run: warm start, gate and publish. Exits with 3 if day or model fails."""
+    """One night's run: warm start, gate and publish. Exits with 3 if it does not."""
     choices = date and date.date(), fresh, accept_day
     action = _with_job("retraining.retrain.retrain", job, overrides, *choices)
-    perform(action, summary.of_night, json, lambda r: r["outcome"] in ("reject", "quarantine"))
+    perform(action, summary.of_night, json, lambda r: r["outcome"] not in ("publish", "skip"))
 
 
 @app.command()

@@ -7,7 +7,7 @@ from pipeline import progress
 from pipeline.job import Job
 from pipeline.jobfile import build_job
 from pipeline.logs import synthetic
-from pipeline.run import run_job
+from pipeline.run import run_command
 from pipeline.runfolder import model_root
 
 ENOUGH_ROWS = 200_000
@@ -34,4 +34,4 @@ def run_demo(rows: int, overrides: Sequence[str], fresh: bool) -> dict[str, Any]
         progress.note(f"Under {ENOUGH_ROWS:,} rows, the clicks may be too few to show the domains.")
     job = demo_job(overrides)
     data = job.data.model_copy(update={"train": (str(logs),)})
-    return run_job(job.model_copy(update={"data": data}), fresh)
+    return run_command(job.model_copy(update={"data": data}), fresh)

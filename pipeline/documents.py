@@ -17,9 +17,16 @@ _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticErro
 class DamagedFile(UserError):
     """A file that mdctr stored is missing, or is no longer as it was written."""
 
+    def __init__(self, cause: str, cure: str = "") -> None:
+        super().__init__(cause, cure)
+        self.cause, self.cure = cause, cure
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.cure}".rstrip()
+
 
 def damaged(file: object, cure: str, cause: str = "is damaged") -> DamagedFile:
-    return DamagedFile(f"{file}: the file {cause}. {cure}".rstrip())
+    return DamagedFile(f"{file}: the file {cause}.", cure)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from typing import Any
 
 from pipeline.inputs import Roles
-from pipeline.job import Job
+from pipeline.job import Domains, Job, Network
 from pipeline.logs.splits import Slice
 from pipeline.modelfiles import ModelFiles
 from pipeline.training.recipe import Recipe
@@ -22,9 +22,42 @@ def signature(job: Job, roles: Roles) -> dict[str, Any]:
     return {
         "features": [roles.inputs.to_json(), roles.reader.hashed.to_json()],
         "data": job.data.model_dump(mode="json", include=fixed),
-        "domains": job.domains.model_dump(mode="json", exclude={"sample_rows"}),
-        "model": job.model.model_dump(mode="json"),
+        "domains": _aim(job.domains),
+        "model": job.model.used(),
+        "min_count": job.features.min_count,
     }
+
+
+def changes(lineage: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    """The parts of a model's signature that differ from the `wanted` one.
+
+    The stored settings are read as a job's are. So one that a later release adds counts as its
+    default, and one that has no effect does not count.
+    """
+    stored = lineage["signature"]
+    stored = stored | {
+        "domains": _aim(Domains.model_validate(stored["domains"])),
+        "model": Network.model_validate(stored["model"]).used(),
+    }
+    return [part for part, value in wanted.items() if stored.get(part, value) != value]
+
+
+def _aim(settings: Domains) -> dict[str, Any]:
+    return {key: value for key, value in settings.used().items() if key != "sample_rows"}
+
+
+def has_seen(lineage: dict[str, Any], part: Slice, roles: Roles) -> bool:
+    """Whether the model may have trained on some of these rows."""
+    # Other inputs give other hashes.
+    same_hashes = lineage["signature"]["features"][1] == roles.reader.hashed.to_json()
+    for url in (span.file.location.url for span in part.piece.spans):
+        if record := lineage["seen"].get(url):
+            is_comparable = record["by"] == part.keep.by and (record["by"] == "time" or same_hashes)
+            if record["below"] is None or not is_comparable or record["below"] > part.keep.low:
+                return True
+        elif (date_of(url) or lineage["since"]) < lineage["since"]:
+            return True
+    return False
 
 
 def date_of(url: str) -> str | None:

@@ -67,12 +67,11 @@ class ModelFiles:
             raise damaged(folder / MANIFEST, CURE)
         return model
 
-    def verify(self, for_training: bool = False) -> None:
-        """Reads every byte that scoring needs, or with `for_training` what else a warm start does."""
-        for file in (self.state,) if for_training else self.scoring_files:
+    def verify(self) -> None:
+        """Reads and checks every byte of the model."""
+        for file in (*self.scoring_files, self.state):
             file.verify()
-        if for_training:
-            self.lineage  # noqa: B018
+        self.lineage  # noqa: B018
 
     @property
     def scoring_files(self) -> tuple[TensorFile, ...]:

@@ -24,3 +24,8 @@ def area_under_curve(misses: np.ndarray, clicks: np.ndarray) -> float | None:
     if not (misses.any() and clicks.any()):
         return None
     return float(clicks / clicks.sum() @ share_below(misses))
+
+
+def chance_error(misses: float, clicks: float) -> float:
+    """The standard error of the AUC of random scores (Mann and Whitney)."""
+    return float(np.sqrt((misses + clicks + 1) / (12 * misses * clicks)))

@@ -7,20 +7,23 @@ the same number cannot both get it; the loser reads the winner's entry and decid
 import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pipeline.storage import Location, require_format
+from pipeline.documents import DamagedFile, parsing, read_document, with_checksum
+from pipeline.storage import Location
 
-FORMAT = 1
+FORMAT = 2
 _NAME = re.compile(r"\d{8}\.json")
+_NIGHTLY_RUN = re.compile(r"\d{4}-\d\d-\d\d-[0-9a-f]{12}(-\d+)?")
+_RUN = re.compile(r"\w[\w.-]*")
 
 
 @dataclass(frozen=True)
 class Entry:
-    action: Literal["publish", "reject", "quarantine", "rollback"]
-    run: str | None = None  # published, rejected, or gone back to
+    action: Literal["publish", "reject", "hold", "quarantine", "rollback", "damaged"]
+    run: str | None = None  # published, kept back, or gone back to
     date: str | None = None  # the last day of a nightly run's window
     reasons: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
@@ -28,6 +31,10 @@ class Entry:
     number: int = 0
     at: str = ""
     live: str | None = None
+
+    @property
+    def goes_live(self) -> bool:
+        return self.action in ("publish", "rollback")
 
 
 @dataclass(frozen=True)
@@ -39,28 +46,29 @@ class Registry:
 
     def live_run(self) -> Location | None:
         files = self._files()
-        live = _read(files[-1]).live if files else None
+        last = [_read(file) for file in files[-1:]]
+        live = live_in(self.entries() if last and last[0].action == "damaged" else last)
         return self.run_folder(live) if live else None
 
     def entries(self) -> list[Entry]:
+        """A file that cannot be read is an entry of the action `damaged`, which names it."""
         with ThreadPoolExecutor(16) as threads:
             return list(threads.map(_read, self._files()))
 
     def append(self, decide: Callable[[list[Entry]], Entry | None]) -> Entry | None:
-        """Adds the entry that `decide` makes of the history so far, if it makes one."""
+        """For `publishing.live.record` alone, which checks a model before it goes live."""
         while True:
             history = self.entries()
             if (entry := decide(history)) is None:
                 return None
-            last = history[-1] if history else Entry("publish")
             entry = replace(
                 entry,
-                number=last.number + 1,
+                number=history[-1].number + 1 if history else 1,
                 at=datetime.now(UTC).isoformat(timespec="microseconds"),
-                live=entry.run if entry.action in ("publish", "rollback") else last.live,
+                live=entry.run if entry.goes_live else live_in(history),
             )
             file = self.root / "registry" / f"{entry.number:08d}.json"
-            if file.create_json({"format": FORMAT, **asdict(entry)}):
+            if file.create_json(with_checksum({"format": FORMAT, **asdict(entry)})):
                 return entry
 
     def _files(self) -> list[Location]:
@@ -68,7 +76,17 @@ class Registry:
 
 
 def live_in(history: list[Entry]) -> str | None:
+    if history and history[-1].action == "damaged":
+        before = next((entry.live for entry in reversed(history) if entry.live), None)
+        raise DamagedFile(
+            f"{history[-1].reasons[0]} It says which model is live. Say so again with "
+            f"`mdctr publish JOB --run RUN_ID`{f'; before it, {before} was' * bool(before)}."
+        )
     return history[-1].live if history else None
+
+
+def is_nightly(run: str | None) -> bool:
+    return bool(run and _NIGHTLY_RUN.fullmatch(run))
 
 
 def succession(history: list[Entry]) -> list[Entry]:
@@ -80,10 +98,22 @@ def succession(history: list[Entry]) -> list[Entry]:
         elif entry.action == "rollback":
             while standing and standing[-1].run != entry.run:
                 standing.pop()
+        if entry.live and (not standing or standing[-1].run != entry.live):  # its entry is damaged
+            date = entry.live[:10] if is_nightly(entry.live) else None
+            standing.append(Entry("publish", entry.live, date))
     return standing
 
 
 def _read(file: Location) -> Entry:
-    saved = require_format(file.read_json(), FORMAT, file)
-    del saved["format"]
-    return Entry(**saved)
+    number = int(file.name.removesuffix(".json"))
+    try:
+        with parsing(file):
+            saved = read_document(file, FORMAT)
+            entry = Entry(**{key.name: saved[key.name] for key in fields(Entry)})
+            datetime.fromisoformat(entry.at)
+            runs = filter(None, (entry.run, entry.live))
+            if entry.number != number or not all(map(_RUN.fullmatch, runs)):
+                raise ValueError
+            return replace(entry, reasons=[*map(str, entry.reasons)], details={**entry.details})
+    except DamagedFile as damage:
+        return Entry("damaged", reasons=[str(damage)], number=number)

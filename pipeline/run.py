@@ -1,62 +1,92 @@
 """A run: the stages in order, from logs to an evaluated and published model."""
 
+from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pipeline import progress
+from pipeline.cluster import connect
 from pipeline.inputs import Inputs, open_inputs
 from pipeline.job import Job
-from pipeline.registry import Entry, Registry, live_in
+from pipeline.publishing.live import require_usable, require_usable_on_cluster
+from pipeline.publishing.manual import Outcome, settle
+from pipeline.registry import Registry
 from pipeline.runfolder import RunFolder, model_root, run_id
+from pipeline.summary import publication_lines
 from pipeline.training.hire import hire, preflight
 
+if TYPE_CHECKING:
+    from pipeline.training.launch import Workers
 
-def run_job(job: Job, fresh: bool = False) -> dict[str, Any]:
+
+def run_job(job: Job, fresh: bool = False, publish: bool | None = None) -> dict[str, Any]:
     """Runs a job, or resumes it, and returns what its `metrics.json` holds.
+
+    A model that ranks no better than chance is never published: `["gate"]["passed"]` is then false.
 
     Args:
         job: From `load_job`, or built as `Job(name=..., data=..., features=...)`.
         fresh: Start over, even if the same job has run on the same files before.
+        publish: Whether to make the model live. By default it is, unless `mdctr retrain` has
+            published under the job's name.
 
     Raises:
         UserError: The job or the data is at fault.
     """
+    metrics, outcome = _run(job, fresh, publish)
+    for line in publication_lines(metrics | asdict(outcome)):
+        progress.note(line)
+    return metrics
+
+
+def run_command(job: Job, fresh: bool = False, publish: bool | None = None) -> dict[str, Any]:
+    """The metrics, and what became of the model."""
+    metrics, outcome = _run(job, fresh, publish)
+    return metrics | asdict(outcome) | {"promoted": outcome.outcome == "publish"}
+
+
+def _run(job: Job, fresh: bool, publish: bool | None) -> tuple[dict[str, Any], Outcome]:
+    registry = Registry(model_root(job))
     with progress.stage("scan") as scan:
         inputs = open_inputs(job)
         preflight(job.train)
-        run = RunFolder.open(model_root(job) / "runs", run_id(job, inputs.files), job, fresh)
+        live = registry.live_run()
+        run = RunFolder.open(registry.root / "runs", run_id(job, inputs.files), job, fresh)
         scan.outcome, run.seconds["scan"] = inputs.summary, scan.seconds
-    if run.is_finished:
-        progress.note(f"Run {run.id} has finished before. Add --fresh to start over.")
-    else:
-        _run_stages(run, job, inputs)
-    _publish(run, Registry(model_root(job)))
-    return run.metrics()
+    shared = [run.location, *inputs.places]
+    if not run.is_finished:
+        with hire(job.train, shared, run.seconds) as workers:
+            _run_stages(run, job, inputs, workers)
+            outcome = _compare_and_settle(run, inputs, registry, publish)
+        return run.metrics(), outcome
+    progress.note(f"Run {run.id} has finished before. Add --fresh to start over.")
+    if live in (None, run.location):
+        return run.metrics(), settle(run, registry, publish, None, require_usable)
+    with connect(shared=shared):
+        return run.metrics(), _compare_and_settle(run, inputs, registry, publish)
 
 
-def _run_stages(run: RunFolder, job: Job, inputs: Inputs) -> None:
-    with hire(job.train, [run.location, *inputs.places], run.seconds) as workers:
-        if not run.has_finished("train"):
-            workers.warm_up()
-        from pipeline import fitting, results, stages  # these load while the workers start
+def _run_stages(run: RunFolder, job: Job, inputs: Inputs, workers: "Workers") -> None:
+    if not run.has_finished("train"):
+        workers.warm_up()
+    from pipeline import fitting, results, stages  # these load while the workers start
+    from pipeline.publishing import gate, rules
 
-        splits = stages.split(run, inputs)
-        logs = stages.profile(run, job, inputs.roles, splits)
-        domains = stages.partition(run, partial(stages.find_domains, logs, job))
-        fitted = fitting.fit(run, job, logs, domains.partition, workers)
-        workers.release()
-        metrics = stages.evaluate(run, logs, fitted.model)
-    results.write(run, job, inputs, logs, domains, fitted, metrics)
+    splits = stages.split(run, inputs)
+    logs = stages.profile(run, job, inputs.roles, splits)
+    domains = stages.partition(run, partial(stages.find_domains, logs, job))
+    fitted = fitting.fit(run, job, logs, domains.partition, workers)
+    workers.release()
+    metrics = stages.evaluate(run, logs, fitted.model)
+    verdict = gate.verdict(0, [], rules.at_chance(metrics))
+    results.write(run, job, inputs, logs, domains, fitted, metrics, gate=verdict)
 
 
-def _publish(run: RunFolder, registry: Registry) -> None:
-    def unless_known(history: list[Entry]) -> Entry | None:
-        if not any(entry.run == run.id for entry in history):
-            return Entry("publish", run.id, details={"auc": run.metrics()["test"]["auc"]})
-        if live_in(history) != run.id:
-            progress.note(f"The live model stays {live_in(history)}. `mdctr publish` changes that.")
-        return None
+def _compare_and_settle(
+    run: RunFolder, inputs: Inputs, registry: Registry, publish: bool | None
+) -> Outcome:
+    from pipeline.comparison import compare_with_live
 
-    before = registry.live_run()
-    if registry.append(unless_known) and before:
-        progress.note(f"This model replaces {before.name} as live. `mdctr rollback` undoes that.")
+    live = registry.live_run()
+    against = compare_with_live(run, inputs, live) if live and live != run.location else None
+    return settle(run, registry, publish, against, require_usable_on_cluster)

@@ -8,12 +8,14 @@ from itertools import count
 from typing import Any
 
 from pipeline import __version__, progress
+from pipeline.documents import DamagedFile, parsing, read_document, with_checksum
 from pipeline.job import Job
 from pipeline.jobfile import dump_job
 from pipeline.logs.listing import LogFile
-from pipeline.storage import Location, require_format, require_writable
+from pipeline.storage import Location, require_writable
 
-FORMAT = 1
+FORMAT = 1  # of metrics.json and comparison.json
+STAGE_FORMAT = 2
 
 # These change how a run is carried out, and not what it computes.
 _NOT_IDENTITY: dict[str, Any] = {
@@ -46,20 +48,23 @@ class RunFolder:
 
     @classmethod
     def open(cls, parent: Location, name: str, job: Job, fresh: bool = False) -> "RunFolder":
-        """The latest take of a run, or with `fresh` a new one. A finished take may be live, so it
-        is left alone, and the next is called NAME-2."""
+        """The latest take of a run, or with `fresh` a new one. A take with a model may be live, so
+        it is left alone, and the next is called NAME-2."""
         require_writable(parent)
         takes = (parent / (name if take == 1 else f"{name}-{take}") for take in count(1))
         folder = following = next(takes)
         while (following / "job.yaml").is_file():
             folder, following = following, next(takes)
-        if fresh and cls(folder).is_finished:
+        if fresh and ((folder / "metrics.json").is_file() or (folder / "model").children()):
             folder = following
         elif fresh:
             folder.remove()
         if not (folder / "job.yaml").is_file():
             (folder / "job.yaml").write_bytes(dump_job(job).encode())
-        return cls(folder)
+        run = cls(folder)
+        if run.is_finished and run._is_damaged(run.metrics, "It is written again."):
+            (run / "metrics.json").remove()
+        return run
 
     def __truediv__(self, name: str) -> Location:
         return self.location / name
@@ -73,25 +78,50 @@ class RunFolder:
         return (self / "metrics.json").is_file()
 
     def metrics(self) -> dict[str, Any]:
-        return require_format((self / "metrics.json").read_json(), FORMAT, self.location)
+        file = self / "metrics.json"
+        with parsing(file):
+            metrics = read_document(file, FORMAT)
+            float(metrics["valid"]["rows"] + metrics["domains"]["count"])
+        return metrics
 
     def once(self, name: str, compute: Callable[[], Any], outcome: Callable[[Any], str]) -> Any:
         """Runs a stage unless it has finished before. Its result is JSON. Of two overlapping runs
         the first to finish a stage decides its result, so both go on from the same."""
         file = self._record(name)
         with progress.stage(name) as stage:
-            if not (earlier := file.is_file()):
-                file.create_json({"format": FORMAT, "result": compute(), "seconds": stage.seconds})
-            saved = require_format(file.read_json(), FORMAT, file)
+            if not (earlier := self.has_finished(name)):
+                result = {"result": compute(), "seconds": stage.seconds}
+                file.create_json(with_checksum({"format": STAGE_FORMAT, **result}))
+            saved = self._saved(name)
             stage.outcome = outcome(saved["result"]) + " (done before)" * earlier
         self.seconds[name] = saved["seconds"]
         return saved["result"]
 
     def has_finished(self, stage: str) -> bool:
-        return self._record(stage).is_file()
+        """A damaged record is forgotten."""
+        if not self._record(stage).is_file():
+            return False
+        if is_damaged := self._is_damaged(lambda: self._saved(stage), "The stage runs again."):
+            self.forget(stage)
+        return not is_damaged
 
     def forget(self, name: str) -> None:
         self._record(name).remove()
+
+    def _saved(self, stage: str) -> dict[str, Any]:
+        file = self._record(stage)
+        with parsing(file):
+            saved = read_document(file, STAGE_FORMAT)
+            return {key: saved[key] for key in ("result", "seconds")}
+
+    @staticmethod
+    def _is_damaged(read: Callable[[], object], consequence: str) -> bool:
+        try:
+            read()
+        except DamagedFile as damage:
+            progress.note(f"{damage} {consequence}")
+            return True
+        return False
 
     def _record(self, name: str) -> Location:
         return self.location / "stages" / f"{name}.json"

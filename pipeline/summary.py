@@ -128,43 +128,88 @@ def of_comparison(result: dict[str, Any]) -> RenderableType:
     return Group("", cells, "", result["verdict"], f"Report: {result['report']}")
 
 
+def publication_lines(result: dict[str, Any]) -> list[str]:
+    """What became of a run's model, and how it compares with the one that was live."""
+    run, live, against = result["run"], result["live"], result["against"]
+    stays = f"The live model stays {live}." if live else "There is no live model."
+    why = "; ".join(result["reasons"])
+    lines = {
+        "publish": [f"It replaces {against['run']}. `mdctr rollback` undoes that."]
+        if against
+        else [],
+        "hold": [
+            f"This model is not published: {why}. {stays}",
+            f"To publish it, add --publish, or: mdctr publish JOB --run {run}",
+        ],
+        "reject": [f"This model is kept, and not published: {why}. {stays}"],
+    }[result["outcome"]]
+    return [*_comparison_lines(against), *lines]
+
+
+def _comparison_lines(against: dict[str, Any] | None) -> list[str]:
+    if against is None:
+        return []
+    if against["auc"] is None:
+        return [f"It is not compared with the live model. {against.get('note', '')}".rstrip()]
+    figures = (
+        f"{name} {against[key]:.4f} against {against[f'live_{key}']:.4f} "
+        f"({against[key] - against[f'live_{key}']:+.4f} ± {figure(against[f'{key}_gain_error'])})"
+        for key, name in (("auc", "AUC"), ("logloss", "log loss"))
+    )
+    rows = counted(against["rows"], "held-out row")
+    line = f"Against the live model, on the same {rows}: {', '.join(figures)}."
+    return [f"{line} {against.get('note', '')}".rstrip()]
+
+
+def of_publication(result: dict[str, Any]) -> RenderableType:
+    lines = publication_lines(result)
+    return Group(of_run(result), *[""] * bool(lines), *map(printable, lines))
+
+
 def of_night(result: dict[str, Any]) -> RenderableType:
     headline = {
         "publish": "Published the model of {date}.",
-        "reject": "The model of {date} was rejected, and the live model stays:",
+        "hold": "The model of {date} is held for you to publish, and the live model stays:",
+        "reject": "The model of {date} was rejected, and is not published:",
         "quarantine": "Day {date} is quarantined, and the live model stays:",
         "skip": "There is nothing to do for {date}:",
     }[result["outcome"]].format(date=result["date"])
     override = {
+        "hold": [f"When that is as it should be: mdctr publish JOB --run {result.get('run')}"],
         "reject": [f"To publish it anyway: mdctr publish JOB --run {result.get('run')}"],
         "quarantine": ["If the day is sound, run again with --accept-day."],
     }.get(result["outcome"], [])
     reasons = [f"  {printable(reason)}" for reason in result["reasons"]]
-    return Group(
-        *([of_run(result)] if "model" in result else []), "", headline, *reasons, *override
-    )
+    figures = [of_run(result)] if "model" in result else []
+    compared = _comparison_lines(result.get("against"))
+    return Group(*figures, "", *compared, headline, *reasons, *override)
 
 
 def of_history(result: dict[str, Any]) -> RenderableType:
     if not result["runs"]:
         return "Nothing has been published yet."
-    aucs = {one["run"]: one["details"]["auc"] for one in result["runs"] if "auc" in one["details"]}
+
+    def change(details: dict[str, Any]) -> list[str]:
+        against = details.get("against") or {}
+        return [figure(against.get("auc_gain"), "+.4f"), figure(against.get("auc_gain_error"))]
+
     rows = [
         [
             *(
                 one["number"],
                 one["at"][:16].replace("T", " "),
                 one["action"],
-                one["run"] or one["date"],
+                one["run"] or one["date"] or "",
             ),
-            *(one["details"].get("start", ""), figure(aucs.get(one["run"]))),
+            *(one["details"].get("start", ""), *change(one["details"])),
             "; ".join(one["reasons"]),
         ]
         for one in result["runs"][-MOST_ENTRIES_SHOWN:]
     ]
-    headers = ["#", "UTC", "verdict", "run", "start", "AUC", "why"]
+    headers = ["#", "UTC", "verdict", "run", "start", "AUC change", "±", "why"]
+    paired = "A change is against the model that was live, on the same held-out rows."
     live = "There is no live model."
     if result["live"]:
         live = f"Live: {result['live']}, {result['age_hours']:.1f} hours old"
         live += ", which is too old." if result["too_old"] else "."
-    return Group(table(headers, rows, [*headers[1:5], "why"]), "", live)
+    return Group(table(headers, rows, [*headers[1:5], "why"]), "", paired, live)

@@ -39,6 +39,7 @@ class Check:
     new: float
     live: float
     worse_by: float
+    error: float  # the standard error of `worse_by`
     allowed: float
     passed: bool
 
@@ -58,8 +59,9 @@ def judge(rows: Scored, domains: np.ndarray) -> dict[str, Any]:
         for metric, new, live, worse_by, error in _comparisons(part):
             margin = MARGINS[metric] * (live if metric == "logloss" else 1)
             allowed = z * error + margin * (1 if scope == "overall" else DOMAIN_MARGIN)
-            new, live, worse_by, allowed = map(float, (new, live, worse_by, allowed))
-            checks.append(Check(scope, metric, new, live, worse_by, allowed, worse_by <= allowed))
+            new, live, worse_by, error, allowed = map(float, (new, live, worse_by, error, allowed))
+            passed = worse_by <= allowed
+            checks.append(Check(scope, metric, new, live, worse_by, error, allowed, passed))
     reasons = [
         f"{check.scope}: {check.metric} is {check.new:.4f}; the live model's is {check.live:.4f}"
         for check in checks
@@ -71,6 +73,21 @@ def judge(rows: Scored, domains: np.ndarray) -> dict[str, Any]:
 def verdict(rows: int, checks: list[Check], reasons: list[str]) -> dict[str, Any]:
     listed = [asdict(check) for check in checks]
     return {"passed": not reasons, "reasons": reasons, "rows": rows, "checks": listed}
+
+
+def paired_change(live: str, checks: list[dict[str, Any]], rows: int) -> dict[str, Any]:
+    """A verdict's overall figures, each None if the models were not compared."""
+    change: dict[str, Any] = {"run": live, "rows": rows}
+    for metric in ("auc", "logloss"):
+        found = (one for one in checks if (one["scope"], one["metric"]) == ("overall", metric))
+        check = next(found, {})
+        change |= {
+            metric: check.get("new"),
+            f"live_{metric}": check.get("live"),
+            f"{metric}_gain": -check["worse_by"] if check else None,
+            f"{metric}_gain_error": check.get("error"),
+        }
+    return change
 
 
 def auc_with_influence(

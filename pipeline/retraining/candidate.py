@@ -8,15 +8,14 @@ from pipeline.domains.discover import Discovery, describe, is_better
 from pipeline.features.vocabulary import reassigned_slots
 from pipeline.inputs import Inputs
 from pipeline.job import Job
-from pipeline.lineage import signature
+from pipeline.lineage import changes, signature
 from pipeline.logs.canonical import canonical_schema
 from pipeline.logs.splits import Splits
 from pipeline.modelfiles import ModelFiles
-from pipeline.publishing import gate
-from pipeline.publishing.sampling import can_score, scored_samples
+from pipeline.publishing import gate, rules
+from pipeline.publishing.against import judge_against
 from pipeline.retraining.plan import match_domains
 from pipeline.runfolder import RunFolder
-from pipeline.scoring.handle import Scorer
 from pipeline.stages import Profiled
 from pipeline.training.assignment import WarmStart
 from pipeline.training.launch import Workers
@@ -40,7 +39,7 @@ class Candidate:
         fitted = fitting.fit(run, job, logs, domains.partition, workers, warm)
         workers.release()
         metrics = stages.evaluate(run, logs, fitted.model, ("valid", "holdout"))
-        verdict = run.once("gate", lambda: self._judge(logs, fitted.model), _gate_outcome)
+        verdict = run.once("gate", lambda: self._judge(logs, fitted.model, metrics), _gate_outcome)
         results.write(
             run, job, self.inputs, logs, domains, fitted, metrics, night=night, gate=verdict
         )
@@ -52,9 +51,7 @@ class Candidate:
         if self.live is None or not self._can_apply_live_partition(logs):
             return found
         old, seed = self.live.partition, self.job.train.seed
-        same_aim = (
-            self.live.lineage["signature"]["domains"] == signature(self.job, roles)["domains"]
-        )
+        same_aim = "domains" not in changes(self.live.lineage, signature(self.job, roles))
         if same_aim and not (
             found.partition.count > 1
             and is_better(found.partition, old, sample, roles.features, roles.metadata, seed)
@@ -81,24 +78,30 @@ class Candidate:
         )
         return WarmStart(parent.folder, reassigned, sorted(new_domains))
 
-    def _judge(self, logs: Profiled, model: ModelFiles) -> dict[str, Any]:
-        if self.live is None:
-            return gate.verdict(0, [], [])
-        if not can_score(self.live, self.inputs.logs["train"]):
-            reason = "A column's type has changed, so the live model cannot be compared with."
-            return gate.verdict(0, [], [reason])
-        held_out = {"holdout": [part for part, _ in logs.slices("holdout")]}
-        models = {"new": model, "live": self.live}
-        rows = scored_samples(
-            held_out, logs.roles.reader, models, gate.GATE_ROWS, ["label", "weight"]
-        )["holdout"]
-        logits = (rows[f"logit:{name}"].to_numpy() for name in models)
-        scored = gate.Scored(*Scorer.of(model).outcomes(rows), *logits)
-        return gate.judge(scored, rows["domain:new"].to_numpy())
+    def _judge(self, logs: Profiled, model: ModelFiles, metrics: dict[str, Any]) -> dict[str, Any]:
+        """The gate's verdict, the `holds` that leave it to an operator, and the paired change."""
+        live, failures = self.live, rules.at_chance(metrics)
+        if live is None:
+            return gate.verdict(0, [], failures)
+        parts = [part for part, _ in logs.slices("holdout")]
+        verdict = judge_against(live, model, self.inputs.logs["train"], parts, logs.roles.reader)
+        against = gate.paired_change(live.folder.parent.name, verdict["checks"], verdict["rows"])
+        holds, own = rules.new_columns(model, live), rules.own_metrics(live)
+        if own is None or not rules.at_chance(own):  # any sound model is far ahead of a useless one
+            holds += rules.implausible_gain(
+                against, rules.held_out_scores(own)["auc"] if own else 0
+            )
+        reasons = failures + verdict["reasons"]
+        return verdict | {
+            "passed": not reasons,
+            "reasons": reasons,
+            "holds": holds,
+            "against": against,
+        }
 
 
 def _gate_outcome(verdict: dict[str, Any]) -> str:
     if not verdict["passed"]:
         return "failed"
     checks = len(verdict["checks"])
-    return f"passed {checks} tests on {verdict['rows']:,} rows" if checks else "no live model yet"
+    return f"passed {checks} tests on {verdict['rows']:,} rows" if checks else "better than chance"

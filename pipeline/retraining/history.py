@@ -6,18 +6,24 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pipeline import progress
+from pipeline.documents import DamagedFile
 from pipeline.errors import UserError, did_you_mean
 from pipeline.job import Job
-from pipeline.registry import Entry, Registry, live_in, succession
-from pipeline.runfolder import RunFolder, model_root
+from pipeline.publishing.live import record, require_usable
+from pipeline.registry import Entry, Registry, is_nightly, live_in, succession
+from pipeline.runfolder import model_root
 
 
 def list_runs(job: Job, max_age_hours: float | None = None) -> dict[str, Any]:
     """A model's age counts from when it was made, also if it went live later or again."""
     registry = Registry(model_root(job))
     history = registry.entries()
-    live = live_in(history)
-    made = next((entry.at for entry in history if live and entry.run == live), None)
+    try:
+        live = live_in(history)
+    except DamagedFile as damage:
+        progress.note(str(damage))
+        live = None
+    made = next((entry.at for entry in history if live and live in (entry.run, entry.live)), None)
     age = (
         (datetime.now(UTC) - datetime.fromisoformat(made)).total_seconds() / 3600 if made else None
     )
@@ -34,9 +40,9 @@ def rollback(job: Job) -> dict[str, Any]:
     registry = Registry(model_root(job))
 
     def go_back(history: list[Entry]) -> Entry:
-        standing = succession(history)
-        for target in reversed(standing):
-            if target.run != standing[-1].run and _is_whole(registry, target.run):
+        live = live_in(history)
+        for target in reversed(succession(history)):
+            if target.run != live:
                 return Entry("rollback", target.run, target.date)
         raise UserError(f"{registry.root}: there is no earlier model to go back to.")
 
@@ -46,14 +52,15 @@ def rollback(job: Job) -> dict[str, Any]:
 def publish(job: Job, run: str) -> dict[str, Any]:
     registry = Registry(model_root(job))
     known = [folder.name for folder in (registry.root / "runs").children()]
-    if run not in known or not _is_whole(registry, run):
+    if run not in known or not (registry.run_folder(run) / "metrics.json").is_file():
         hint = did_you_mean(run, set(known) - {run}) or " `mdctr runs` lists them."
         raise UserError(f'{registry.root}: there is no finished run "{run}".{hint}')
 
     def by_hand(history: list[Entry]) -> Entry | None:
-        if live_in(history) == run:
+        if history and history[-1].live == run:
+            require_usable(registry.run_folder(run) / "model")
             return None
-        date = next((entry.date for entry in history if entry.run == run), None)
+        date = run[:10] if is_nightly(run) else None
         return Entry("publish", run, date, ["published by hand"])
 
     return _changing(job, registry, by_hand)
@@ -62,11 +69,18 @@ def publish(job: Job, run: str) -> dict[str, Any]:
 def _changing(
     job: Job, registry: Registry, decide: Callable[[list[Entry]], Entry | None]
 ) -> dict[str, Any]:
-    before = registry.live_run()
-    if (entry := registry.append(decide)) and before:
-        progress.note(f"The live model was {before.name}, and is now {entry.run}.")
+    before = next((entry.live for entry in registry.entries()[-1:]), None)
+    try:
+        entry = record(registry, decide)
+    except DamagedFile as damage:
+        cure = "`mdctr publish JOB --run RUN_ID` can make another run live." if damage.cure else ""
+        raise DamagedFile(f"Nothing was changed. {damage.cause}", cure) from None
+    if entry and before:
+        progress.note(f"The live model was {before}, and is now {entry.run}.")
     return list_runs(job)
 
 
-def _is_whole(registry: Registry, run: str | None) -> bool:
-    return run is not None and RunFolder(registry.run_folder(run)).is_finished
+def unusable(damage: DamagedFile) -> DamagedFile:
+    """For a night that finds the live model damaged."""
+    cure = "Go back with `mdctr rollback`, or train without it with `mdctr retrain --fresh`."
+    return DamagedFile(f"The live model cannot be used. {damage.cause}", cure)

@@ -3,19 +3,23 @@
 from dataclasses import dataclass
 
 from pipeline import progress, stages
+from pipeline.documents import DamagedFile
 from pipeline.inputs import Inputs
 from pipeline.job import Job
 from pipeline.lineage import signature
 from pipeline.logs.scan import scan
 from pipeline.logs.splits import slices
 from pipeline.modelfiles import ModelFiles
+from pipeline.passes import gather
+from pipeline.publishing import rules
 from pipeline.registry import Entry, Registry
 from pipeline.retraining import plan
 from pipeline.retraining.candidate import Candidate
+from pipeline.retraining.history import unusable
 from pipeline.retraining.screening import screen
 from pipeline.retraining.window import Day
 from pipeline.runfolder import RunFolder, run_id
-from pipeline.training.hire import hire
+from pipeline.storage import Location
 from pipeline.training.launch import Workers
 
 
@@ -28,34 +32,40 @@ class Night:
     live: ModelFiles | None
     key: str  # of the job and the window's files
 
-    def work(self, cold: bool, accept: bool) -> Entry | None:
+    def work(
+        self, workers: Workers, cold: bool, accept: bool, seconds: dict[str, float]
+    ) -> Entry | None:
         """The entry that the night has earned; None if the live model leaves it nothing to do."""
-        today, seconds = self.days[-1].date, dict[str, float]()
-        with hire(self.job.train, [self.registry.root, *self.inputs.places], seconds) as workers:
-            workers.warm_up()
-            faults = self._screen(accept, seconds)
-            if faults[today]:
-                return Entry("quarantine", None, today, faults[today], {"night": self.key})
-            left_out = [f"Day {d} is quarantined: {'; '.join(f)}." for d, f in faults.items() if f]
-            good = [day for day in self.days if not faults[day.date]]
-            run = self._make_model(good, cold, left_out, workers, seconds)
+        today = self.days[-1].date
+        faults = self._screen(accept, seconds)
+        if faults[today]:
+            return Entry("quarantine", None, today, faults[today], {"night": self.key})
+        left_out = [f"Day {d} is quarantined: {'; '.join(f)}." for d, f in faults.items() if f]
+        good = [day for day in self.days if not faults[day.date]]
+        run = self._make_model(good, cold, left_out, workers, seconds)
         if run is None:
             return None
         metrics = run.metrics()
+        verdict = metrics["gate"]
         details = {
             "night": self.key,
             "start": metrics["night"]["start"],
             "auc": metrics["holdout"]["auc"],
+            "against": verdict.get("against"),
         }
-        action = "publish" if metrics["gate"]["passed"] else "reject"
-        return Entry(action, run.id, today, metrics["gate"]["reasons"], details)  # type: ignore[arg-type]
+        if not verdict["passed"]:
+            return Entry("reject", run.id, today, verdict["reasons"], details)
+        holds = verdict.get("holds", [])
+        return Entry("hold" if holds else "publish", run.id, today, holds, details)
 
     def _screen(self, accept: bool, seconds: dict[str, float]) -> dict[str, list[str]]:
         with progress.stage("screen") as stage:
-            live = self.live and self.live.folder.parent.name
-            aucs = (e.details.get("auc") for e in self.registry.entries() if live and e.run == live)
+            own = rules.own_metrics(self.live) if self.live else None
+            is_judge = own is None or not rules.at_chance(own)  # of the days' labels
+            live_auc = rules.held_out_scores(own)["auc"] if own and is_judge else None
             folder, roles = self.registry.root / "days", self.inputs.roles
-            faults = screen(folder, self.days, roles, self.live, next(aucs, None), accept)
+            live = self.live if is_judge else None
+            faults = screen(folder, self.days, roles, live, live_auc, accept)
             sound = sum(not found for found in faults.values())
             stage.outcome = f"{sound} of {progress.counted(len(faults), 'day')} sound"
             seconds["screen"] = stage.seconds
@@ -77,10 +87,13 @@ class Night:
         else:
             tried = max((date for date in colds if date < today.date), default="")
             why = plan.why_cold(live.lineage, wanted, self.days, job.retrain, tried) or ""
+            why = why or plan.why_unfit(live, job) or next(gather(_damage, [live.folder]))
         notes = [*notes, f"This is a cold start: {why}."] if why else notes
         files = {"train": [file for day in days for file in day.files]}
         name = f"{today.date}-{run_id(job, files, live and live.manifest['id'], bool(why))}"
         run = RunFolder.open(self.registry.root / "runs", name, job)
+        if run.has_finished("export") and next(gather(_damage, [run / "model"])):
+            run = RunFolder.open(self.registry.root / "runs", name, job, fresh=True)
         run.seconds.update(seconds)
         if run.is_finished:
             return run
@@ -100,3 +113,30 @@ class Night:
         night = {"date": today.date, "start": "cold" if why else "warm", "notes": notes}
         Candidate(run, job, self.inputs, live, is_warm=not why).make(splits, workers, night)
         return run
+
+
+def open_live(run: Location, is_optional: bool) -> ModelFiles | None:
+    """The live model, whose scores can be trusted. None if they cannot, and it `is_optional`."""
+    try:
+        list(gather(_verify_for_a_night, [run / "model"]))
+    except DamagedFile as damage:
+        if not is_optional:
+            raise unusable(damage) from None
+        progress.note(f"{damage.cause} So there is no live model to compare with.")
+        return None
+    return ModelFiles.at(run / "model")
+
+
+def _verify_for_a_night(folder: Location) -> None:
+    model = ModelFiles.at(folder)
+    for file in model.scoring_files:
+        file.verify()
+    model.lineage  # noqa: B018
+
+
+def _damage(model: Location) -> str:
+    try:
+        ModelFiles.at(model).verify()
+    except DamagedFile as damage:
+        return damage.cause.removesuffix(".")
+    return ""

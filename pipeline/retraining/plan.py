@@ -11,11 +11,13 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from pipeline.domains.partition import Partition
-from pipeline.job import MAX_DOMAINS, Retrain
-from pipeline.lineage import date_of
+from pipeline.job import MAX_DOMAINS, Job, Retrain
+from pipeline.lineage import changes, date_of
 from pipeline.logs.listing import LogFile
 from pipeline.logs.scan import scan
 from pipeline.logs.splits import Range, Slice, slices
+from pipeline.modelfiles import ModelFiles
+from pipeline.publishing.rules import at_chance, own_metrics
 from pipeline.retraining.window import Day, earlier
 
 _SIGNATURE_PARTS = {
@@ -23,7 +25,22 @@ _SIGNATURE_PARTS = {
     "data": "the label, time, weight or sampling rate has",
     "domains": "the domains section has",
     "model": "the model section has",
+    "min_count": "features.min_count has",
 }
+
+
+def why_unfit(live: ModelFiles, job: Job) -> str | None:
+    """The reason, if there is one, that the live model's own state is no place to start from."""
+    if (metrics := own_metrics(live)) is None:
+        return f"{live.folder.parent / 'metrics.json'} is damaged, so the live model may be no good"
+    if at_chance(metrics):
+        return "the live model ranks no better than chance"
+    ids = max((len(known.keys) for known in live.encoder().vocabularies), default=0)
+    if ids > job.features.max_ids:
+        return f"features.max_ids is below the {ids:,} ids that the live model has for a feature"
+    if job.train.batch_size not in ("auto", live.lineage["recipe"]["batch_size"]):
+        return "train.batch_size has changed, and the optimizers' state depends on it"
+    return None
 
 
 def why_cold(
@@ -37,9 +54,8 @@ def why_cold(
 
     The schedule counts from the last night that `tried_cold`, even if the gate rejected its model.
     """
-    for part, subject in _SIGNATURE_PARTS.items():
-        if lineage["signature"][part] != signature[part]:
-            return f"{subject} changed since the live model was trained"
+    for part in changes(lineage, signature):
+        return f"{_SIGNATURE_PARTS[part]} changed since the live model was trained"
     dates = {day.date for day in days}
     versions = {file.location.url: file.version for day in days for file in day.files}
     for url, seen in lineage["seen"].items():

@@ -4,10 +4,10 @@ import os
 import re
 from contextlib import suppress
 
-from pipeline.registry import Registry, succession
+from pipeline.leases import deleting
+from pipeline.registry import Registry, is_nightly, succession
 from pipeline.storage import Location
 
-_NIGHTLY_RUN = re.compile(r"\d{4}-\d\d-\d\d-[0-9a-f]{12}")
 _OURS = re.compile(
     r"job\.yaml|metrics\.json|report\.html|tensorboard/events\.out\.tfevents\.0\.mdctr"
     r"|stages/(split|profile|partition|train|export|evaluate|gate)\.json"
@@ -18,16 +18,29 @@ _OURS = re.compile(
 
 
 def retire_old_runs(registry: Registry, keep: int) -> None:
-    """Spares the newest runs, the live one, its rollback target, and any that may be under way."""
+    """Spares the newest runs, the live one, its rollback target, and any under way or in use."""
+    for folder in _expired(registry, keep):
+        with deleting(folder) as is_free:
+            if is_free and folder in _expired(registry, keep):  # it may have just been published
+                _remove_ours(folder)
+        for path, _, _ in os.walk(folder.url, topdown=False) if folder.is_local else ():
+            with suppress(OSError):  # not empty
+                os.rmdir(path)
+
+
+def _expired(registry: Registry, keep: int) -> list[Location]:
     history = registry.entries()
-    recent = [entry.run for entry in history if entry.run and _NIGHTLY_RUN.fullmatch(entry.run)]
+    recent = [entry.run for entry in history if entry.run and is_nightly(entry.run)]
     recent = list(dict.fromkeys(reversed(recent)))[:keep]
     spared = {*recent, *(entry.run for entry in succession(history)[-2:])}
-    decided = {entry.run for entry in history}
-    for folder in (registry.root / "runs").children():
-        is_old = folder.name in decided or folder.name[:10] < min(recent, default="")[:10]
-        if _NIGHTLY_RUN.fullmatch(folder.name) and is_old and folder.name not in spared:
-            _remove_ours(folder)
+    decided, oldest = {entry.run for entry in history}, min(recent, default="")[:10]
+    return [
+        folder
+        for folder in (registry.root / "runs").children()
+        if is_nightly(folder.name)
+        and (folder.name in decided or folder.name[:10] < oldest)
+        and folder.name not in spared
+    ]
 
 
 def _remove_ours(folder: Location) -> None:
@@ -35,6 +48,3 @@ def _remove_ours(folder: Location) -> None:
     # The marks of a finished run and model go first, so that an interruption leaves neither.
     for name in sorted(ours, key=lambda name: name not in ("metrics.json", "model/model.json")):
         (folder / name).remove()
-    for path, _, _ in os.walk(folder.url, topdown=False) if folder.is_local else ():
-        with suppress(OSError):  # not empty
-            os.rmdir(path)

@@ -5,21 +5,24 @@ from datetime import date
 from typing import Any
 
 from pipeline import progress
+from pipeline.documents import DamagedFile
 from pipeline.errors import UserError
 from pipeline.inputs import Inputs, inputs_of
 from pipeline.job import Job
 from pipeline.logs.scan import scan
 from pipeline.modelfiles import ModelFiles
+from pipeline.publishing.live import record, require_usable_on_cluster
 from pipeline.registry import Entry, Registry, live_in, succession
+from pipeline.retraining.history import unusable
 from pipeline.retraining.retention import retire_old_runs
 from pipeline.retraining.window import Day, default_date, list_window
-from pipeline.runfolder import RunFolder, model_root, run_id
+from pipeline.runfolder import RunFolder, fingerprint, model_root, run_id
 from pipeline.storage import require_writable
-from pipeline.training.hire import preflight
+from pipeline.training.hire import hire, preflight
 
 
 def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False) -> dict[str, Any]:
-    """The night's `outcome` (publish, reject, quarantine or skip), and any model's metrics."""
+    """The night's `outcome` (publish, hold, reject, quarantine or skip), and any metrics."""
     registry = Registry(model_root(job))
     with progress.stage("scan") as stage:
         days, inputs = _readable(job, list_window(job, day or default_date(job.retrain)))
@@ -30,24 +33,39 @@ def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False
     while True:  # again only if another command changed the live model meanwhile
         history = registry.entries()
         if done := _entry_for(key, history):
+            if done.run and done.run == live_in(history):
+                try:
+                    ModelFiles.at(registry.run_folder(done.run) / "model").verify()
+                except DamagedFile as damage:
+                    if not cold:
+                        raise unusable(damage) from None
+                    key = fingerprint([key, done.run])
+                    continue
             progress.note(f"The night of {done.date} has run before, on the same files.")
             result = _result(registry, done)
             if result["promoted"] and live_in(history) != done.run:
                 since = f"its model has since given way to {live_in(history)}"
                 return result | _skipped(days, f"{since}; `mdctr publish` brings it back")
+            if done.run and not done.goes_live and live_in(history) == done.run:
+                return result | _skipped(days, "its model has since been published by hand")
             return result
         live = live_in(history)
-        model = ModelFiles.open(registry.run_folder(live)) if live else None
         reached = succession(history)[-1].date if live else None
         if reached and reached > days[-1].date:
             return _skipped(days, f"the live model is of {reached}, a later day")
+        seconds: dict[str, float] = {}
+        with hire(job.train, [registry.root, *inputs.places], seconds) as workers:
+            workers.warm_up()
+            from pipeline.retraining.night import Night, open_live  # while the workers start
 
-        from pipeline.retraining.night import Night  # Ray loads only when there is work
-
-        entry = Night(job, days, inputs, registry, model, key).work(cold, accept)
-        if entry is None:
-            return _skipped(days, "the live model has already trained on this day; try the next")
-        if written := _append_unless_overtaken(registry, entry, live):
+            model = open_live(registry.run_folder(live), cold) if live else None
+            night = Night(job, days, inputs, registry, model, key)
+            if (entry := night.work(workers, cold, accept, seconds)) is None:
+                return _skipped(
+                    days, "the live model has already trained on this day; try the next"
+                )
+            written = _record_unless_overtaken(registry, entry, live)
+        if written:
             retire_old_runs(registry, job.retrain.keep)
             return _result(registry, written)
         progress.note("The registry changed during this run, so the night is decided again.")
@@ -72,12 +90,12 @@ def _readable(job: Job, days: list[Day]) -> tuple[list[Day], Inputs]:
     return [*kept, days[-1]], opened(*kept, days[-1])
 
 
-def _append_unless_overtaken(registry: Registry, entry: Entry, live: str | None) -> Entry | None:
+def _record_unless_overtaken(registry: Registry, entry: Entry, live: str | None) -> Entry | None:
     def decide(history: list[Entry]) -> Entry | None:
         is_current = live_in(history) == live
         return entry if is_current and not _entry_for(entry.details["night"], history) else None
 
-    return registry.append(decide)
+    return record(registry, decide, require_usable_on_cluster)
 
 
 def _entry_for(key: str, history: list[Entry]) -> Entry | None:
@@ -86,8 +104,17 @@ def _entry_for(key: str, history: list[Entry]) -> Entry | None:
 
 def _result(registry: Registry, entry: Entry) -> dict[str, Any]:
     run = RunFolder(registry.run_folder(entry.run)) if entry.run else None
-    metrics = run.metrics() if run and run.is_finished else {}
-    verdict = {"outcome": entry.action, "date": entry.date, "reasons": entry.reasons}
+    try:
+        metrics = run.metrics() if run and run.is_finished else {}
+    except DamagedFile as damage:
+        progress.note(f"{damage} The night's figures are lost, and its verdict stands.")
+        metrics = {}
+    verdict: dict[str, Any] = {
+        "outcome": entry.action,
+        "date": entry.date,
+        "reasons": entry.reasons,
+    }
+    verdict |= {"run": entry.run, "against": entry.details.get("against")}
     return metrics | verdict | {"promoted": entry.action == "publish"}
 
 

@@ -1,8 +1,11 @@
 """Screens each day once, and keeps the verdicts under OUTPUT/NAME/days."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
+from pipeline import progress
+from pipeline.documents import DamagedFile, parsing, read_document, with_checksum
 from pipeline.errors import UserError
 from pipeline.inputs import Roles
 from pipeline.logs.canonical import canonical_schema
@@ -14,9 +17,9 @@ from pipeline.retraining import health
 from pipeline.retraining.health import Vitals
 from pipeline.retraining.window import Day
 from pipeline.runfolder import fingerprint
-from pipeline.storage import Location, require_format
+from pipeline.storage import Location
 
-FORMAT = 1
+FORMAT = 2
 USUAL_DAYS = 7  # the good days that a new one is compared with
 NEW_NORMAL_DAYS = 3  # alike and in a row, of which the last is accepted
 SAMPLE_ROWS = 100_000
@@ -47,8 +50,8 @@ def screen(
     if live and live.lineage["signature"]["data"]["label"] != label:
         live = None  # it predicts something else
     keys = {day.date: fingerprint(roles.reader.columns.to_json(), day.files) for day in days}
-    saved = [file for file in folder.children() if not file.is_draft and file.name[:10] <= today]
-    recent = map(_read, saved[-len(days) - 3 * USUAL_DAYS :])
+    saved = [file for file in folder.children() if _is_record(file) and file.name[:10] <= today]
+    recent = filter(None, map(_read, saved[-len(days) - 3 * USUAL_DAYS :]))
     records = {record.date: record for record in recent if record.label == label}
     vitals, unreadable = {}, {}
     for day in days:
@@ -67,7 +70,8 @@ def screen(
     if accept_last and records[today].vitals.sampled:
         records[today] = replace(records[today], faults=[])
     for date in {*vitals, today}:
-        (folder / f"{date}.json").write_json({"format": FORMAT, **asdict(records[date])})
+        document = with_checksum({"format": FORMAT, **asdict(records[date])})
+        (folder / f"{date}.json").write_json(document)
     return {day.date: records[day.date].faults for day in days}
 
 
@@ -105,8 +109,16 @@ def _measure(day: Day, roles: Roles, live: ModelFiles | None) -> Vitals:
     return health.measure(sample, log.rows, roles.inputs, was_unseen=not seen)
 
 
-def _read(file: Location) -> Record:
-    saved = require_format(file.read_json(), FORMAT, file)
-    return Record(
-        saved["date"], saved["key"], Vitals(**saved["vitals"]), saved["faults"], saved["label"]
-    )
+def _is_record(file: Location) -> bool:
+    return bool(re.fullmatch(r"\d{4}-\d\d-\d\d\.json", file.name))
+
+
+def _read(file: Location) -> Record | None:
+    try:
+        with parsing(file):
+            saved = read_document(file, FORMAT)
+            vitals = Vitals(**saved["vitals"])
+            return Record(saved["date"], saved["key"], vitals, saved["faults"], saved["label"])
+    except DamagedFile as damage:
+        progress.note(f"{damage} The day is screened again if it is in the window.")
+        return None

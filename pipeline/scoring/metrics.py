@@ -9,14 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from pipeline.probability import area_under_curve, log_loss, share_below, sigmoid
+from pipeline.probability import area_under_curve, chance_error, log_loss, share_below, sigmoid
 from pipeline.sums import KeyedSums, sum_by_key
 
 BINS = 1 << 16
 LOGIT_LIMIT = 16.0
 CURVE_POINTS = 20
 BAND_CLICKS = 25  # on average; with fewer, the calibration curve is a zigzag
-_ROWS, _MISSES, _CLICKS, _SCORE, _LOSS = range(5)
+_ROWS, _MISSES, _CLICKS, _SCORE, _LOSS, _SQUARES = range(6)  # the last is two columns, by class
 
 
 def logit_bins(logits: np.ndarray) -> np.ndarray:
@@ -54,6 +54,8 @@ class Tally:
         exact = logits.astype(float)
         terms = (1 - labels, labels, sigmoid(exact), log_loss(exact, labels))
         weighted = [weights.astype(float) * term for term in terms]
+        with np.errstate(over="ignore"):
+            weighted += [one**2 for one in weighted[:2]]
         tally = cls()
         tally.sums.add(*sum_by_key(keys, np.stack([np.ones(len(keys)), *weighted], axis=1)))
         return tally
@@ -66,7 +68,12 @@ class Tally:
         return float(self.sums.totals()[1][:, _LOSS].sum())
 
     def overall(self) -> dict[str, Any]:
-        return _metrics(self._pooled())
+        """`chance_error` is the standard error of random scores' AUC on these rows."""
+        bins = self._pooled()
+        totals = bins.sum(axis=0)
+        with np.errstate(all="ignore"):  # Kish's effective number of rows, of each class
+            error = chance_error(*totals[[_MISSES, _CLICKS]] ** 2 / totals[_SQUARES:])
+        return _metrics(bins) | {"chance_error": error if 0 < error < np.inf else None}
 
     def by_domain(self) -> dict[int, dict[str, Any]]:
         keys, bins = self.sums.totals()
@@ -91,7 +98,7 @@ class Tally:
 
 def _metrics(bins: np.ndarray) -> dict[str, Any]:
     """A figure that the rows cannot give, such as the AUC of one class, is None."""
-    rows, misses, clicks, score, loss = bins.sum(axis=0).tolist()
+    rows, misses, clicks, score, loss = bins[:, :_SQUARES].sum(axis=0).tolist()
     weight = misses + clicks
     return {
         "rows": round(rows),

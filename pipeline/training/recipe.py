@@ -65,7 +65,7 @@ def cold_recipe(settings: Train, rows: int, clicks: int) -> Recipe:
 
 
 def warm_recipe(cold: Recipe, settings: Train, first: dict[str, Any]) -> Recipe:
-    """One pass over the new rows. What the job leaves open stays as in the `first`, cold, training."""
+    """One pass over the new rows. What the job leaves open stays as it was at `first`."""
     names = "batch_size", "embedding_decay", "tower_decay"
     kept = {name: first[name] for name in names if getattr(settings, name, "auto") == "auto"}
     return replace(cold, epochs=1, patience=1, is_warm=True, **kept)

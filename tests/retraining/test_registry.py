@@ -1,4 +1,3 @@
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,22 +11,14 @@ from pipeline.retraining.history import list_runs, publish, rollback
 from pipeline.retraining.plan import match_domains
 from pipeline.retraining.retention import retire_old_runs
 from pipeline.runfolder import model_root
+from tests.stored import night
 
 
-@pytest.fixture(params=["local", "s3"])
+@pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.slow)])
 def ads(request, job, tmp_path):
     if request.param == "s3":
-        return job(f"output={request.getfixturevalue('s3').bucket}/{uuid.uuid4().hex}")
+        return job(f"output={request.getfixturevalue('s3').bucket}/{tmp_path.name}")
     return job(f"output={tmp_path}")
-
-
-def night(ads, day, action="publish"):
-    registry, run = Registry(model_root(ads)), f"2026-01-{day:02}-{'a' * 12}"
-    for name in ("metrics.json", "model/model.json", "model/embeddings.safetensors"):
-        (registry.run_folder(run) / name).write_bytes(b"{}")
-    if action:
-        registry.append(lambda _: Entry(action, run, run[:10]))
-    return run
 
 
 def test_overlapping_writers_each_get_a_number_and_see_all_before_it(ads):
@@ -79,7 +70,7 @@ def test_retention_spares_the_live_model_its_target_and_what_is_not_ours(ads):
         (registry.root / "runs" / name).write_bytes(b"mine")
     retire_old_runs(registry, keep=2)
     left = {folder.name: folder.files() for folder in (registry.root / "runs").children()}
-    assert {name for name, files in left.items() if len(files) == 3} == {
+    assert {name for name, files in left.items() if len(files) == 7} == {
         target,
         live,
         *rejected[1:],

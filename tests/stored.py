@@ -1,0 +1,28 @@
+"""Real models and runs in today's formats, made in milliseconds from a stored checkpoint."""
+
+from pathlib import Path
+
+from pipeline.modelfiles import ModelFiles
+from pipeline.registry import Entry, Registry
+from pipeline.runfolder import model_root
+from pipeline.storage import Location
+from pipeline.training.checkpoint import complete_checkpoints
+from pipeline.training.export import export
+
+(RUN,) = map(Location.of, (Path(__file__).parent / "formats").glob("0.2.0/ads/runs/*"))
+
+
+def write_model(folder):
+    old, (checkpoint,) = ModelFiles.open(RUN), complete_checkpoints(RUN / "checkpoints")
+    parts = old.encoder(), old.partition, old.network
+    return export(checkpoint.saved(), *parts, Location.of(folder), 1.0, old.lineage)
+
+
+def night(job, day, action="publish"):
+    """A finished nightly run, and its entry in the registry unless `action` is None."""
+    registry, run = Registry(model_root(job)), f"2026-01-{day:02}-{'a' * 12}"
+    write_model(registry.run_folder(run) / "model")
+    (registry.run_folder(run) / "metrics.json").write_bytes((RUN / "metrics.json").read_bytes())
+    if action:
+        registry.append(lambda _: Entry(action, run, run[:10]))
+    return run
