@@ -53,6 +53,8 @@ def _run(job: Job, fresh: bool, publish: bool | None) -> tuple[dict[str, Any], O
         live = registry.live_run()
         run = RunFolder.open(registry.root / "runs", run_id(job, inputs.files), job, fresh)
         scan.outcome, run.seconds["scan"] = inputs.summary, scan.seconds
+    for note in job.notes():
+        progress.note(note)
     shared = [run.location, *inputs.places]
     if not run.is_finished:
         with hire(job.train, shared, run.seconds) as workers:

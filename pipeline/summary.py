@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from pipeline.progress import counted
+from pipeline.progress import counted, printable
 
 MOST_DOMAINS_SHOWN = 20
 MOST_ENTRIES_SHOWN = 30
@@ -24,11 +24,6 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: Sequen
     for row in rows:
         result.add_row(*(Text(printable(str(cell))) for cell in row))
     return result
-
-
-def printable(text: str) -> str:
-    """Values come from the users' logs, and must not steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def figure(value: float | None, style: str = ".4f") -> str:

@@ -1,6 +1,5 @@
 """What keeps a model from going live by itself, besides being worse than the live one."""
 
-import math
 from statistics import NormalDist
 from typing import Any
 

@@ -5,10 +5,10 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from pipeline.progress import counted
+from pipeline.progress import counted, printable
 from pipeline.report import answer, charts
 from pipeline.report.plot import HEIGHT, WIDTH, Chart
-from pipeline.summary import TELLING_ROWS, figure, if_telling, printable
+from pipeline.summary import TELLING_ROWS, figure, if_telling
 
 SPLITS = {"test": "test", "holdout": "held-out", "valid": "validation"}
 

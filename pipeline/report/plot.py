@@ -10,7 +10,7 @@ from markupsafe import Markup
 from pygal.etree import etree
 from pygal.style import Style
 
-from pipeline.summary import printable
+from pipeline.progress import printable
 
 WIDTH, HEIGHT = 460, 280
 _STYLE = Style(label_font_size=12, major_label_font_size=12, title_font_size=12)

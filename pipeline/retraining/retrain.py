@@ -29,6 +29,8 @@ def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False
         preflight(job.train)
         require_writable(registry.root)
         stage.outcome = f"{inputs.summary}, from {days[0].date} to {days[-1].date}"
+    for note in job.notes():
+        progress.note(note)
     key = run_id(job, inputs.files, cold, accept)
     while True:  # again only if another command changed the live model meanwhile
         history = registry.entries()
