@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when called, so help and job errors come at once."""
 
+import sys
 from collections.abc import Callable
 from datetime import datetime
 from importlib import import_module
@@ -9,6 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 from pipeline import __version__, summary
+from pipeline.errors import UserError, without_password
 from pipeline.terminal import perform
 
 
@@ -275,4 +277,10 @@ def publish(
 
 
 def main() -> None:
+    try:
+        for argument in sys.argv[1:]:  # any of them may be quoted in a message
+            without_password(argument)
+    except UserError as error:
+        print(f"mdctr: {error}.", file=sys.stderr)
+        sys.exit(error.exit_status)
     app(prog_name="mdctr")

@@ -78,7 +78,7 @@ def next_lineage(
     for part in trained:
         below = None if math.isinf(part.keep.high) else part.keep.high
         for span in part.piece.spans:
-            entry = {"version": span.file.version, "by": part.keep.by, "below": below}
+            entry = {"version": span.file.strong_version, "by": part.keep.by, "below": below}
             seen[span.file.location.url] = entry
     urls = (span.file.location.url for part in trained for span in part.piece.spans)
     newest = max(filter(None, map(date_of, urls)), default=None)

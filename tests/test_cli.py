@@ -221,3 +221,9 @@ def test_the_demo_listens_on_loopback_stops_cleanly_and_goes_on(mdctr, tmp_path)
     assert "Training goes on from step" in done.stderr
     assert "synthetic" in done.stderr
     assert all(line[0] in "✓! " for line in done.stderr.splitlines())
+
+
+@pytest.mark.parametrize("words", ["run job.yaml {}", "{}", "run job.yaml --{}", "runs {}"])
+def test_a_secret_in_any_argument_is_not_printed(mdctr, words):
+    done = mdctr(*words.format("https://host/log?X-Amz-Signature=SECRET").split())
+    assert (done.returncode, "SECRET" in done.stdout + done.stderr) == (2, False)

@@ -56,7 +56,7 @@ class Candidate:
             found.partition.count > 1
             and is_better(found.partition, old, sample, roles.features, roles.metadata, seed)
         ):
-            kept, notes = old, tuple[str, ...]()
+            kept, notes = old, found.notes if found.partition.method == old.method else ()
         else:
             rows = found.partition.assign(sample), old.assign(sample)
             kept = match_domains(found.partition, rows[0], old.count, rows[1])

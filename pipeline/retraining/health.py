@@ -85,6 +85,13 @@ def faults(
     return found
 
 
+def is_same_traffic(a: Vitals, b: Vitals) -> bool:
+    """Whether `b` has the figures of `a`. The live model may differ, but not do much worse."""
+    unscored = {"auc": None, "auc_error": 0.0, "was_unseen": False}
+    kept_skill = a.auc is None or b.auc is None or b.auc > a.auc - ERRORS * b.auc_error
+    return kept_skill and vars(a) | unscored == vars(b) | unscored
+
+
 def is_inverted(day: Vitals) -> bool:
     """Worse than chance means broken labels, however long it lasts."""
     return day.auc is not None and day.auc < 0.5 - ERRORS * day.auc_error

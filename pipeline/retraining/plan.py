@@ -57,9 +57,11 @@ def why_cold(
     for part in changes(lineage, signature):
         return f"{_SIGNATURE_PARTS[part]} changed since the live model was trained"
     dates = {day.date for day in days}
-    versions = {file.location.url: file.version for day in days for file in day.files}
+    files = {file.location.url: file for day in days for file in day.files}
     for url, seen in lineage["seen"].items():
-        if date_of(url) in dates and versions.get(url) != seen["version"]:
+        file = files.get(url)  # of a local one, 0.2.0 recorded only the time
+        is_same = file is not None and seen["version"] in (file.version, file.strong_version)
+        if date_of(url) in dates and not is_same:
             return f"day {date_of(url)} was rewritten after the live model trained on it"
     if lineage["date"] is None:
         return "the live model was not trained on date= folders"

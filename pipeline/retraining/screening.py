@@ -66,6 +66,8 @@ def screen(
         before = [records[other] for other in sorted(records) if other < date]
         later = [one for other, one in vitals.items() if other > date]
         faults = unreadable.get(date) or day_faults(measured, before, later, live_auc)
+        if date in records and health.is_same_traffic(records[date].vitals, measured):
+            faults = records[date].faults and faults  # a day that was accepted stays so
         records[date] = Record(date, keys[date], measured, faults, label)
     if accept_last and records[today].vitals.sampled:
         records[today] = replace(records[today], faults=[])
