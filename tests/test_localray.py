@@ -62,6 +62,16 @@ def stick(flag):
         ctypes.PyDLL(None).pause()
 
 
+@ray.remote(num_cpus=0)
+class Leaver:
+    """Hangs in its exit, when Ray has let go of it and no Python thread can run any longer."""
+
+    def leave(self):
+        libc = ctypes.CDLL(None)
+        libc["__cxa_atexit"](libc.pause, None, None)
+        ray.actor.exit_actor()
+
+
 def start_stuck_worker(flag):
     stick.remote(flag)
     while not flag.exists():
@@ -69,6 +79,8 @@ def start_stuck_worker(flag):
 
 
 with localray.private_ray(cpus=1) as folder:
+    leaver = Leaver.remote()
+    ray.wait([leaver.leave.remote()])
     start_stuck_worker(pathlib.Path(folder, "forked"))
     family = {one.cmdline()[0].strip(): one for one in psutil.Process().children(recursive=True)}
     if sys.argv[1] == "killed server":
@@ -101,7 +113,7 @@ def test_nothing_outlives_the_driver_however_stuck(living, ending, status, misha
     command = [sys.executable, "-c", STUCK, mishap]
     with subprocess.Popen(command, start_new_session=True, **pipes) as driver:
         folder = Path(driver.stdout.readline().strip())
-        assert {"ray::stick", "sleep 600"} <= set(living().values())
+        assert {"ray::Leaver", "ray::stick", "sleep 600"} <= set(living().values())
         is_forked = mishap == "forked driver"
         if isinstance(ending, str):
             print(ending, file=driver.stdin, flush=True)
