@@ -1,5 +1,6 @@
 """Every check that needs no full pass, and an estimate of what the job will take."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from pipeline.logs.hashing import flat_keys
 from pipeline.logs.reading import read
 from pipeline.runfolder import model_root
 from pipeline.storage import require_writable
+from pipeline.training.fbgemm import require_fbgemm
 from pipeline.training.hire import preflight
 from pipeline.training.tables import bytes_per_worker, plan_tables
 
@@ -31,7 +33,8 @@ def check_job(job: Job) -> dict[str, Any]:
         progress.note(note)
     if cluster.is_given():
         with cluster.connect(job.train, [model_root(job), *inputs.places]) as crew:
-            pass
+            having = "GPU" if crew.use_gpu else "CPU"
+            cluster.on_nodes(partial(require_fbgemm, crew.use_gpu), having=having)
     else:
         crew = cluster.within_container(cluster.local_crew(job.train))
     with progress.stage("sample") as stage:

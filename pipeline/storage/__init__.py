@@ -1,6 +1,6 @@
 """Locations on a local disk or in object storage, with whole-or-nothing writes and retries."""
 
-from pipeline.storage.checks import require_format, require_writable
+from pipeline.storage.checks import require_writable
 from pipeline.storage.failures import StorageError, patiently
 from pipeline.storage.location import CHUNK_BYTES, Location
 
@@ -9,6 +9,5 @@ __all__ = [
     "Location",
     "StorageError",
     "patiently",
-    "require_format",
     "require_writable",
 ]

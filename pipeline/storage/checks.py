@@ -1,7 +1,6 @@
-"""Refuses a place that cannot take a command's output, and a document of a later release."""
+"""Refuses a place that cannot take a command's output."""
 
 import uuid
-from typing import Any
 
 from pipeline.errors import UserError
 from pipeline.storage import stores
@@ -48,9 +47,3 @@ def _creates_only_once(probe: Location) -> bool:
         works = False
     probe.remove()
     return works
-
-
-def require_format(document: dict[str, Any], newest: int, place: Location) -> dict[str, Any]:
-    if document["format"] > newest:
-        raise UserError(f"{place}: a later release of mdctr wrote this. Upgrade mdctr to open it.")
-    return document
