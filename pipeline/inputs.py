@@ -26,6 +26,7 @@ class Roles:
     features: Columns
     metadata: Columns
     data: Data
+    integers: tuple[str, ...] = ()  # the ids in which "7.0" is 7
 
     @cached_property
     def inputs(self) -> Columns:
@@ -43,13 +44,20 @@ class Roles:
         outcome = Columns(
             label=data.label, weight=data.weight, time=data.time, time_unit=data.time_unit
         )
-        return Reader(hashed | replace(self.metadata, names=()) | outcome, hashed)
+        read = hashed | replace(self.metadata, names=()) | outcome
+        return Reader(replace(read, integers=self.integers), hashed)
 
 
 @dataclass(frozen=True)
 class Inputs:
     logs: dict[str, Log]  # "train", and "valid" and "test" where the job gives them
     roles: Roles
+
+    def with_integers(self, names: Iterable[str]) -> "Inputs":
+        """Those of the named ids that the job reads are known to hold integers too."""
+        known, read = {it.casefold() for it in (*self.roles.integers, *names)}, self.roles.reader
+        integers = (it for it in read.columns.ids + read.columns.lists if it.casefold() in known)
+        return replace(self, roles=replace(self.roles, integers=tuple(integers)))
 
     @property
     def files(self) -> dict[str, Iterable[LogFile]]:
@@ -135,7 +143,9 @@ def inputs_of(job: Job, logs: dict[str, Log]) -> Inputs:
     roles = _roles(job, logs["train"])
     for log in logs.values():
         log.require(roles.reader.columns)
-    return Inputs(logs, roles)
+    ids = roles.reader.columns.ids + roles.reader.columns.lists
+    numeric = (name for name in ids if any(log.is_numeric(name) for log in logs.values()))
+    return Inputs(logs, roles).with_integers(numeric)
 
 
 def _roles(job: Job, log: Log) -> Roles:

@@ -131,7 +131,7 @@ def evaluate(
 ) -> dict[str, Any]:
     def compute() -> dict[str, Any]:
         slices = {name: logs.slices(name) for name in splits}
-        roles = logs.roles
+        roles = replace(logs.roles, integers=logs.profile.integers)  # as the model reads them
         return evaluation.evaluate(Scorer.of(model), roles.reader, slices, roles.data.group)
 
     def outcome(metrics: dict[str, Any]) -> str:

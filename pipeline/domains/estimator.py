@@ -13,8 +13,9 @@ from sklearn.utils.validation import check_is_fitted
 from pipeline.domains.discover import discover
 from pipeline.errors import UserError, did_you_mean
 from pipeline.job import Domains
-from pipeline.logs.canonical import as_table, canonical
+from pipeline.logs.canonical import canonical
 from pipeline.logs.columns import Columns
+from pipeline.logs.containers import as_table
 from pipeline.logs.splits import class_rates
 
 

@@ -74,6 +74,12 @@ class Log:
             for _, field in self._stored(name)
         )
 
+    def is_numeric(self, name: str) -> bool:
+        """Whether some file stores the column, or the items of its lists, as numbers."""
+        kinds = (getattr(field.type, "value_type", field.type) for _, field in self._stored(name))
+        tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+        return any(test(kind) for kind in kinds for test in tests)
+
     def lacking(self, columns: Columns) -> dict[str, int]:
         """For each column that some files lack, the rows in those files."""
         rows = {

@@ -15,13 +15,14 @@ from pipeline.logs.splits import Reader, Splits, Visit, expected_rows, sampling_
 from pipeline.modelfiles import ModelFiles
 from pipeline.passes import bundled, gather
 from pipeline.scoring.handle import Scorer
+from pipeline.scoring.inputs import columns_of
 
 
 def scored_samples(
     splits: Splits, reader: Reader, models: dict[str, ModelFiles], rows: int, keep: Sequence[str]
 ) -> dict[str, pa.Table]:
     """For each split: the canonical columns in `keep`, and `logit:M` and `domain:M` by model."""
-    scorers = {name: (Scorer.of(model), model.columns) for name, model in models.items()}
+    scorers = {name: (Scorer.of(model), columns_of(model)) for name, model in models.items()}
     rates = {name: rows / expected_rows(parts) for name, parts in splits.items()}
     work = _Sample(reader, scorers, rates, list(keep))
     found = [part for task in gather(work, bundled(visits(splits))) for part in task]
@@ -64,7 +65,8 @@ class _Sample:
         table = rows.select([name for name in self.keep if name in rows.column_names])
         for name, (scorer, columns) in self.scorers.items():
             # A model from before the job changed may want other columns, or the same another way.
-            is_read = mine | columns == mine
+            integers = set(mine.integers) & set(columns.ids + columns.lists)
+            is_read = mine | columns == mine and integers == set(columns.integers)
             logits, domains = scorer(rows if is_read else read(piece, columns).take(places))
             table = table.append_column(f"logit:{name}", [logits])
             table = table.append_column(f"domain:{name}", [domains.astype(np.int32)])

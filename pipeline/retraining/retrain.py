@@ -17,6 +17,7 @@ from pipeline.retraining.history import unusable
 from pipeline.retraining.retention import retire_old_runs
 from pipeline.retraining.window import Day, default_date, list_window
 from pipeline.runfolder import RunFolder, fingerprint, model_root, run_id
+from pipeline.scoring.inputs import columns_of
 from pipeline.storage import require_writable
 from pipeline.training.hire import hire, preflight
 
@@ -61,7 +62,8 @@ def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False
             from pipeline.retraining.night import Night, open_live  # while the workers start
 
             model = open_live(registry.run_folder(live), cold) if live else None
-            night = Night(job, days, inputs, registry, model, key)
+            known = inputs.with_integers(columns_of(model).integers if model else ())
+            night = Night(job, days, known, registry, model, key)
             if (entry := night.work(workers, cold, accept, seconds)) is None:
                 return _skipped(
                     days, "the live model has already trained on this day; try the next"
