@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.documents import DamagedFile
 from pipeline.domains.discover import Discovery, discover
 from pipeline.features.encoder import Encoder
 from pipeline.features.profile import Profile, profile_logs
@@ -98,7 +99,10 @@ def profile(
     facts = run.once("profile", compute, outcome)
     try:
         found = made[0] if made else Profile.load(run / "profile", roles.inputs, facts)
-    except FileNotFoundError:  # an overlapping run has finished, and removed the samples
+    except (
+        FileNotFoundError,
+        DamagedFile,
+    ):  # an overlapping run has finished, and removed the samples
         compute()
         found = made[0]
     weights = splitting.traffic_weights(found.sample, job.data.negative_sampling_rate)
