@@ -67,6 +67,11 @@ class CheckedFile:
         with parsing(file, self.cure):
             return patiently(file, lambda: file.fs.cat_file(file.path, start=start, end=stop))
 
+    def read_checked(self) -> bytes:
+        content = self.read(0, self.size())
+        self.verify_blocks(0, content)
+        return content
+
     def verify(self) -> None:
         """Reads all of the file, a chunk at a time."""
         size = self.size()

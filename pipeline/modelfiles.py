@@ -1,5 +1,6 @@
 """The exported model's folder. `model.json` is written last, and only with it is there a model."""
 
+import json
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -128,9 +129,9 @@ class ModelFiles:
     def lineage(self) -> dict[str, Any]:
         """What the model has trained on, and how."""
         file = self.folder / LINEAGE
-        CheckedFile(file, self.manifest.get("files", {}).get(LINEAGE), self.cure).verify()
+        checked = CheckedFile(file, self.manifest.get("files", {}).get(LINEAGE), self.cure)
         with parsing(file, self.cure):
-            lineage = file.read_json()
+            lineage = json.loads(checked.read_checked())
             if not lineage.keys() >= _LINEAGE_KEYS:
                 raise damaged(file, self.cure)
             if self.manifest["format"] == 1:

@@ -12,6 +12,7 @@ from pipeline import progress
 from pipeline.cluster import connect
 from pipeline.errors import UserError
 from pipeline.features.statistics import Counts, drifts
+from pipeline.leases import leased
 from pipeline.logs.listing import list_files
 from pipeline.logs.scan import scan
 from pipeline.modelfiles import ModelFiles
@@ -27,8 +28,15 @@ def predict_logs(
 ) -> dict[str, Any]:
     if score_column.casefold() == domain_column.casefold():
         raise UserError("--score-column and --domain-column are the same; give two names.")
+    files = ModelFiles.open(Location.of(model))
+    with leased(files.folder.parent):
+        return _predict(files, data, Location.of(output), score_column, domain_column)
+
+
+def _predict(
+    files: ModelFiles, data: Sequence[str], folder: Location, score_column: str, domain_column: str
+) -> dict[str, Any]:
     with progress.stage("scan") as stage:
-        files, folder = ModelFiles.open(Location.of(model)), Location.of(output)
         log = scan(list_files(data))
         if not log.rows:
             raise UserError(f"{log.place}: there are no rows to score.")

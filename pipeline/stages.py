@@ -86,8 +86,6 @@ def profile(
     def compute() -> dict[str, Any]:
         size = job.domains.sample_rows
         made.append(profile_logs(splits, roles, job.features, size, earlier, generation))
-        for name, counts in made[0].facts["splits"].items():
-            splitting.require_hash_share(name, splits[name], counts["slices"], job.data.train[0])
         made[0].save(run / "profile")
         return made[0].facts
 

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from pipeline.checksums import CheckedFile, checksums_of
+from pipeline.documents import parsing, read_document, with_checksum
 from pipeline.errors import UserError
 from pipeline.features.encoder import Encoder, fit_knots
 from pipeline.features.statistics import fit_statistics
@@ -17,7 +19,15 @@ from pipeline.inputs import Roles
 from pipeline.job import Features
 from pipeline.logs.columns import Columns, number_of
 from pipeline.logs.keys import are_integers
-from pipeline.logs.splits import Slice, Splits, class_rates, expected_rows, spread, visits
+from pipeline.logs.splits import (
+    Slice,
+    Splits,
+    class_rates,
+    expected_rows,
+    require_hash_share,
+    spread,
+    visits,
+)
 from pipeline.passes import bundled, gather
 from pipeline.storage import Location
 from pipeline.tensorfile import TensorFile
@@ -26,6 +36,8 @@ VALID_ROWS = 131_072  # watched during training; the reported metrics use every 
 GLANCED_PIECES = 32
 KNOT_ROWS = 100_000
 SAMPLE_CELLS = 20_000_000  # a wide log gets a shorter sample
+_ENCODER, _CHECKSUMS = "encoder.safetensors", "checksums.json"
+_SAMPLES = "sample.arrow", "valid.arrow"
 
 
 @dataclass(frozen=True)
@@ -50,21 +62,25 @@ class Profile:
         return [(part, rows) for part, rows in pairs if rows]
 
     def save(self, folder: Location) -> None:
-        TensorFile(folder / "encoder.safetensors").write(self.encoder.to_tensors())
-        for name, table in {"sample": self.sample, "valid": self.valid}.items():
+        """The checksums go last, and only with them is there a profile."""
+        checksums = {_ENCODER: TensorFile(folder / _ENCODER).write(self.encoder.to_tensors())}
+        for name, table in zip(_SAMPLES, (self.sample, self.valid), strict=True):
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, table.schema) as stream:
                 stream.write_table(table)
-            (folder / f"{name}.arrow").write_bytes(memoryview(sink.getvalue()))
+            (folder / name).write_bytes(content := memoryview(sink.getvalue()).cast("B"))
+            checksums[name] = checksums_of([content])
+        (folder / _CHECKSUMS).write_json(with_checksum({"format": 1, **checksums}))
 
     @classmethod
     def load(cls, folder: Location, inputs: Columns, facts: dict[str, Any]) -> "Profile":
-        encoder = Encoder.from_tensors(inputs, TensorFile(folder / "encoder.safetensors").load())
-        sample, valid = (
-            pa.ipc.open_stream((folder / f"{name}.arrow").read_bytes()).read_all()
-            for name in ("sample", "valid")
-        )
-        return cls(encoder, sample, valid, facts)
+        """Raises `DamagedFile` if a file is damaged or missing."""
+        checksums = read_document(folder / _CHECKSUMS, 1)
+        with parsing(folder / _CHECKSUMS):
+            tensors = TensorFile(folder / _ENCODER, checksums[_ENCODER]).load()
+            files = [CheckedFile(folder / name, checksums[name]) for name in _SAMPLES]
+        sample, valid = (pa.ipc.open_stream(file.read_checked()).read_all() for file in files)
+        return cls(Encoder.from_tensors(inputs, tensors), sample, valid, facts)
 
 
 def profile_logs(
@@ -154,6 +170,7 @@ def _count(summary: Summary, splits: Splits, split: str, roles: Roles) -> dict[s
     by_slice = [summary.rows[split, index] for index in range(len(splits[split]))]
     rows, clicks, weight = sum(by_slice), summary.clicks[split], float(summary.weight[split])
     place = roles.data.train[0]
+    require_hash_share(split, splits[split], by_slice, place)
     if not rows:
         raise UserError(
             f"{place}: the {split} split is empty. Add rows, change data.valid_share and "

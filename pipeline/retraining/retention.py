@@ -11,7 +11,7 @@ from pipeline.storage import Location
 _OURS = re.compile(
     r"job\.yaml|metrics\.json|report\.html|tensorboard/events\.out\.tfevents\.0\.mdctr"
     r"|stages/(split|profile|partition|train|export|evaluate|gate)\.json"
-    r"|profile/(encoder\.safetensors|sample\.arrow|valid\.arrow)"
+    r"|profile/(encoder\.safetensors|sample\.arrow|valid\.arrow|checksums\.json)"
     r"|checkpoints/step-\d+-[0-9a-f]+/worker-\d+\.(json|safetensors)"
     r"|model/((model|lineage)\.json|(embeddings|encoder|network|state)\.safetensors)"
 )

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.documents import DamagedFile, parsing
 from pipeline.errors import UserError
 from pipeline.logs.canonical import canonical
 from pipeline.logs.columns import Columns
@@ -59,14 +60,16 @@ class Annotator:
                     f"new one something else, as in {option} predicted_{name}."
                 )
         marker = folder / MARKER
-        if marker.is_file() and marker.read_json() != _task(annotation, log):
+        with parsing(marker, "Delete the folder, or choose another."):
+            is_anothers = marker.is_file() and marker.read_json() != _task(annotation, log)
+        if is_anothers:
             raise UserError(
                 f"{folder}: another command left unfinished output here. Delete the folder, or "
                 "choose another."
             )
         if not marker.is_file() and (folder.is_file() or _files(folder)):
             raise UserError(f"{folder}: this already holds files. Choose a new or empty folder.")
-        require_writable(folder)
+        require_writable(folder, create_only=False)
         return cls(annotation, folder, log.unified_schema())
 
     def write(self, log: Log, compute: Compute) -> Counter[str]:
@@ -80,7 +83,8 @@ class Annotator:
         total: Counter[str] = Counter()
         for number in range(len(log.pieces)):
             if {_part(number, 0), _counts(number)} <= done:
-                total.update((staging / _counts(number)).read_json())
+                with suppress(DamagedFile), parsing(file := staging / _counts(number)):
+                    total.update(file.read_json())
         try:
             for counts in gather(partial(self._write_piece, compute), todo) if todo else ():
                 total.update(counts)

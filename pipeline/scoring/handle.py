@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from pipeline.logs.splits import traffic_weights
 from pipeline.modelfiles import ModelFiles
 from pipeline.storage import Location
 
@@ -35,8 +36,4 @@ class Scorer:
 
     def outcomes(self, rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
         """Labels, and weights under which the rows stand for the traffic before any sampling."""
-        labels = rows["label"].to_numpy()
-        weights = np.where(labels, 1.0, 1 / self.negative_sampling_rate)
-        if "weight" in rows.column_names:
-            weights *= rows["weight"].to_numpy()
-        return labels, weights
+        return rows["label"].to_numpy(), traffic_weights(rows, self.negative_sampling_rate)
