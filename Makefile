@@ -51,4 +51,4 @@ benchmarks: setup
 	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA))
 
 docs: setup
-	$(BIN)/python -m pipeline.reference
+	$(BIN)/python -m tools.job_reference

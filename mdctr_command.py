@@ -17,6 +17,6 @@ def main() -> None:
             file=sys.stderr,
         )
         sys.exit(2)
-    from pipeline import cli
+    from pipeline.cli import app
 
-    cli.main()
+    app.main()

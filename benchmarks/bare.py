@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.services import sheltered_home
-from pipeline.allocator import keep_freed_memory
-from pipeline.localray import PRIVATE_ENVIRONMENT, private_ray
+from pipeline.runtime.allocator import keep_freed_memory
+from pipeline.runtime.private_ray import PRIVATE_ENVIRONMENT, private_ray
 
 
 def ray() -> None:
@@ -34,7 +34,7 @@ def _empty_job(folder: str, is_private: bool = False) -> None:
     from ray.train import RunConfig, get_dataset_shard
     from ray.train.torch import TorchTrainer
 
-    from pipeline.training.trainer import OneMachineConfig, OneMachineTrainer
+    from pipeline.training.ray_train import OneMachineConfig, OneMachineTrainer
 
     (OneMachineTrainer if is_private else TorchTrainer)(
         lambda: next(iter(get_dataset_shard("train").iter_batches())),
@@ -50,18 +50,18 @@ def steps(job_file: str, model_folder: str) -> None:
     import torch
     import torch.distributed as dist
 
-    from pipeline.inputs import open_inputs
-    from pipeline.jobfile import load_job
-    from pipeline.logs.reading import read
-    from pipeline.modelfiles import ModelFiles
+    from pipeline.artifacts.model import ModelFiles
+    from pipeline.config.loader import load_job
+    from pipeline.data.inputs import open_inputs
+    from pipeline.data.io.reading import read
+    from pipeline.models.tables import plan_tables
+    from pipeline.runtime.threads import tune_threads
     from pipeline.storage import Location
-    from pipeline.training.assignment import Blueprint
-    from pipeline.training.feed import Preparer
-    from pipeline.training.learner import Learner
-    from pipeline.training.order import padded
-    from pipeline.training.recipe import Recipe
-    from pipeline.training.tables import plan_tables
-    from pipeline.training.threads import tune_threads
+    from pipeline.training.data.coordinator import Preparer
+    from pipeline.training.data.order import padded
+    from pipeline.training.hyperparameters import Recipe
+    from pipeline.training.spec import Blueprint
+    from pipeline.training.step import Learner
 
     model, inputs = ModelFiles.open(Location.of(model_folder)), open_inputs(load_job(job_file))
     recipe, reader = Recipe(**model.lineage["recipe"]), inputs.roles.reader

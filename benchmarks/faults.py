@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 
 from benchmarks.services import Nodes, family, kill, ray_nodes, s3_server, wait_until
 from benchmarks.workloads import MDCTR, Bench, synthetic_settings
-from pipeline.logs import synthetic
-from pipeline.logs.hashing import mix
+from pipeline.data import synthetic
+from pipeline.data.hashing import mix
 from pipeline.storage import Location
 
 ROWS = 200_000

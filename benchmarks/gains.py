@@ -4,9 +4,9 @@ from typing import Any
 
 from benchmarks import recovery as planted_logs
 from benchmarks.workloads import REAL, Bench, synthetic_settings
-from pipeline.inputs import open_inputs
-from pipeline.jobfile import load_job
-from pipeline.runfolder import RunFolder, model_root, run_id
+from pipeline.artifacts.run import RunFolder, model_root, run_id
+from pipeline.config.loader import load_job
+from pipeline.data.inputs import open_inputs
 from pipeline.study.grid import run_trials
 from pipeline.study.verdict import paired_p_value, summarise
 

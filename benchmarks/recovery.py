@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 from sklearn.metrics import adjusted_mutual_info_score
 
+from pipeline.config.job import Domains
+from pipeline.data.columns import Columns
+from pipeline.data.convert.canonical import canonical
+from pipeline.data.splits import class_rates
+from pipeline.data.synthetic import DESIGNS, METADATA, Design, Metadata, generate
 from pipeline.domains.discover import discover
-from pipeline.job import Domains
-from pipeline.logs.canonical import canonical
-from pipeline.logs.columns import Columns
-from pipeline.logs.splits import class_rates
-from pipeline.logs.synthetic import DESIGNS, METADATA, Design, Metadata, generate
 
 
 def _held_back(m: Metadata) -> np.ndarray:

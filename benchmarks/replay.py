@@ -13,7 +13,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.services import family, kill, s3_server, wait_until
 from benchmarks.workloads import MDCTR, REAL, Bench, mdctr, synthetic_settings
 from pipeline import Model
-from pipeline.logs import synthetic
+from pipeline.data import synthetic
 from pipeline.storage import Location
 
 DRIFTING = replace(synthetic.DESIGNS["demo"], drift=0.03, new_ids=0.02)

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.workloads import ROOT, THREADS_APART, Bench, mdctr, timed
 from pipeline import load_job
-from pipeline.domains.xing import scatter, xing_metric
+from pipeline.domains.mmc.xing import scatter, xing_metric
 
 PEERS = ROOT / "benchmarks" / "peers"
 PEER_PYTHON = ROOT / "benchmarks" / ".peers" / "bin" / "python"

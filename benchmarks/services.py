@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 import psutil
 
-from pipeline.localray import PRIVATE_ENVIRONMENT
+from pipeline.runtime.private_ray import PRIVATE_ENVIRONMENT
 
 
 def sheltered_home(folder: Path) -> Path:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.workloads import LARGE, MDCTR, Bench, Measured, mdctr, timed
-from pipeline.logs import synthetic
+from pipeline.data import synthetic
 
 
 def _string_ids(log: pa.Table) -> pa.Table:

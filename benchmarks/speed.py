@@ -18,7 +18,7 @@ TURNS = 3  # of each side, one after the other, as a virtual machine's speed wan
 
 
 def tower_steps(bench: Bench) -> dict[str, Any]:
-    code = "import json, benchmarks.towers as t, pipeline.allocator as a; a.keep_freed_memory(); "
+    code = "import json, benchmarks.towers as t, pipeline.runtime.allocator as a; a.keep_freed_memory(); "
     with patch.dict(os.environ, THREADS_APART):
         return timed([sys.executable, "-c", f"{code}print(json.dumps(t.measure()))"]).result
 
@@ -60,7 +60,7 @@ def latency(bench: Bench) -> dict[str, Any]:
     import torch
 
     from pipeline import Model
-    from pipeline.logs.canonical import converted
+    from pipeline.data.convert.canonical import converted
 
     metrics = mdctr("demo", f"output={bench.work / 'output'}").result
     model = Model.load(metrics["model"])

@@ -15,7 +15,7 @@ import psutil
 import yaml
 
 from benchmarks.services import family
-from pipeline.logs import synthetic
+from pipeline.data import synthetic
 from pipeline.storage import Location
 
 ROOT = Path(__file__).parent.parent

@@ -20,24 +20,24 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from pipeline.commands.run import run_job
+    from pipeline.config.job import Job
+    from pipeline.config.loader import load_job
     from pipeline.domains.estimator import DomainPartitioner
     from pipeline.errors import UserError
-    from pipeline.job import Job
-    from pipeline.jobfile import load_job
-    from pipeline.run import run_job
-    from pipeline.scoring.model import Model
+    from pipeline.inference.model import Model
     from pipeline.towers import MLP, AdaSparse, Star
 
 _HOMES = {
     "AdaSparse": "towers",
     "DomainPartitioner": "domains.estimator",
-    "Job": "job",
+    "Job": "config.job",
     "MLP": "towers",
-    "Model": "scoring.model",
+    "Model": "inference.model",
     "Star": "towers",
     "UserError": "errors",
-    "load_job": "jobfile",
-    "run_job": "run",
+    "load_job": "config.loader",
+    "run_job": "commands.run",
 }
 
 

@@ -56,7 +56,7 @@ def living():
 @pytest.fixture(scope="session")
 def cluster():
     """Commands called in this process join it. It has CPUs enough for three workers."""
-    from pipeline.localray import private_ray
+    from pipeline.runtime.private_ray import private_ray
 
     with private_ray(cpus=4):
         yield
@@ -64,7 +64,7 @@ def cluster():
 
 @pytest.fixture(scope="session")
 def log(tmp_path_factory):
-    from pipeline.logs import synthetic
+    from pipeline.data import synthetic
     from pipeline.storage import Location
 
     folder = tmp_path_factory.mktemp("log")
@@ -76,7 +76,7 @@ def log(tmp_path_factory):
 @pytest.fixture(scope="session")
 def settings(log, tmp_path_factory):
     """A quick job on that log, in which two tables are sharded and the rest replicated."""
-    from pipeline.logs import synthetic
+    from pipeline.data import synthetic
 
     return {
         "name": "ads",
@@ -92,7 +92,7 @@ def settings(log, tmp_path_factory):
 @pytest.fixture(scope="session")
 def job(settings):
     """Builds that job, with overrides."""
-    from pipeline.jobfile import build_job
+    from pipeline.config.loader import build_job
 
     return lambda *overrides: build_job(json.loads(json.dumps(settings)), overrides, "job")
 

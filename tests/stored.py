@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from pipeline.modelfiles import ModelFiles
-from pipeline.registry import Entry, Registry
-from pipeline.runfolder import model_root
+from pipeline.artifacts.model import ModelFiles
+from pipeline.artifacts.registry import Entry, Registry
+from pipeline.artifacts.run import model_root
 from pipeline.storage import Location
-from pipeline.training.checkpoint import complete_checkpoints
-from pipeline.training.export import export
+from pipeline.training.checkpoint.export import export
+from pipeline.training.checkpoint.store import complete_checkpoints
 
 (RUN,) = map(Location.of, (Path(__file__).parent / "formats").glob("0.2.0/ads/runs/*"))
 

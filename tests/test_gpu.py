@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pipeline import Model
-from pipeline.logs import synthetic
+from pipeline.data import synthetic
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

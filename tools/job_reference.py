@@ -10,12 +10,12 @@ from typing import Any
 
 import yaml
 
-from pipeline.job import MAX_DOMAINS, MAX_FEATURES, MAX_METADATA_COLUMNS, Job
-from pipeline.jobfile import MAX_BYTES, MAX_DEPTH, MAX_VALUES
+from pipeline.config.job import MAX_DOMAINS, MAX_FEATURES, MAX_METADATA_COLUMNS, Job
+from pipeline.config.loader import MAX_BYTES, MAX_DEPTH, MAX_VALUES
 
 _INTRODUCTION = f"""# Job file
 
-<!-- Made by `make docs` from pipeline/job.py. -->
+<!-- Made by `make docs` from pipeline/config/job.py. -->
 
 A job is a YAML file. Only `name`, `data.train`, `data.label` and `features` are required, and
 `mdctr init` writes a first one. A key that is `null` takes its default, one name may stand for a

@@ -3,15 +3,13 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import asdict
 from datetime import date, timedelta
 from typing import Any
 
-from pipeline.inputs import Roles
-from pipeline.job import Domains, Job, Network
-from pipeline.logs.splits import Slice
-from pipeline.modelfiles import ModelFiles
-from pipeline.training.recipe import Recipe
+from pipeline.artifacts.model import ModelFiles
+from pipeline.config.job import Domains, Job, Network
+from pipeline.data.inputs import Roles
+from pipeline.data.splits import Slice
 
 _DATE_FOLDER = re.compile(r"/date=(\d{4}-\d\d-\d\d)(?=/)")
 
@@ -67,7 +65,11 @@ def date_of(url: str) -> str | None:
 
 
 def next_lineage(
-    parent: ModelFiles | None, job: Job, roles: Roles, trained: Sequence[Slice], recipe: Recipe
+    parent: ModelFiles | None,
+    job: Job,
+    roles: Roles,
+    trained: Sequence[Slice],
+    recipe: dict[str, Any],
 ) -> dict[str, Any]:
     """`seen` has, by file, its version, and the time or hash below which its rows were seen.
 
@@ -91,7 +93,7 @@ def next_lineage(
         "date": newest,
         "cold_date": min(filter(None, (earlier.get("cold_date"), newest)), default=None),
         "signature": signature(job, roles),
-        "recipe": earlier.get("recipe", asdict(recipe)),
+        "recipe": earlier.get("recipe", recipe),
         "since": since,
         "seen": {url: entry for url, entry in seen.items() if (date_of(url) or since) >= since},
     }

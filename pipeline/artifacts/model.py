@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from pipeline import job
-from pipeline.checksums import CheckedFile
-from pipeline.documents import damaged, parsing, read_document
+from pipeline.artifacts.registry import Registry
+from pipeline.config import job
+from pipeline.data.columns import Columns
 from pipeline.domains.partition import Partition
 from pipeline.errors import UserError
 from pipeline.features.encoder import Encoder
-from pipeline.logs.columns import Columns
-from pipeline.registry import Registry
 from pipeline.storage import Location
-from pipeline.tensorfile import TensorFile
+from pipeline.storage.checksums import CheckedFile
+from pipeline.storage.documents import damaged, parsing, read_document
+from pipeline.storage.tensorfile import TensorFile
 
 FORMAT = 3
 MANIFEST = "model.json"

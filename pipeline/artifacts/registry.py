@@ -11,8 +11,8 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pipeline.documents import DamagedFile, parsing, read_document, with_checksum
 from pipeline.storage import Location
+from pipeline.storage.documents import DamagedFile, parsing, read_document, with_checksum
 
 FORMAT = 2
 _NAME = re.compile(r"\d{8}\.json")

@@ -8,11 +8,11 @@ from itertools import count
 from typing import Any
 
 from pipeline import __version__, progress
-from pipeline.documents import DamagedFile, parsing, read_document, with_checksum
-from pipeline.job import Job
-from pipeline.jobfile import dump_job
-from pipeline.logs.listing import LogFile
+from pipeline.config.job import Job
+from pipeline.config.loader import dump_job
+from pipeline.data.io.listing import LogFile
 from pipeline.storage import Location, require_writable
+from pipeline.storage.documents import DamagedFile, parsing, read_document, with_checksum
 
 FORMAT = 1  # of metrics.json and comparison.json
 STAGE_FORMAT = 2

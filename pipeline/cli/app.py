@@ -1,17 +1,19 @@
-"""The commands. Each imports what it needs when called, so help and job errors come at once."""
+"""The commands. Each imports its module when called, so help and job errors come at once."""
 
 import sys
-from collections.abc import Callable
 from datetime import datetime
-from importlib import import_module
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from pipeline import __version__, summary
+from pipeline import __version__
+from pipeline.cli import tables
+from pipeline.cli.terminal import perform
 from pipeline.errors import UserError, without_password
-from pipeline.terminal import perform
+
+if TYPE_CHECKING:
+    from pipeline.config.job import Job
 
 
 class _Commands(TyperGroup):
@@ -23,7 +25,9 @@ class _Commands(TyperGroup):
             option, where = getattr(error, "option_name", ""), getattr(error, "ctx", ctx)
             if option and any(one.name == "overrides" for one in where.command.params):
                 word = option.lstrip("-").replace("-", "_")
-                if keys := _call("jobfile.keys_named", word)():
+                from pipeline.config.loader import keys_named
+
+                if keys := keys_named(word):
                     cure = " or ".join(f"{key}=VALUE" for key in keys)
                     where.fail(f"No such option: {option}. To change the setting, write {cure}")
             raise
@@ -51,16 +55,10 @@ Fresh = Annotated[bool, typer.Option("--fresh", help="Start over, and reuse no e
 DomainColumn = Annotated[str, typer.Option(metavar="NAME", help="What to call the domain column.")]
 
 
-def _call(function: str, *arguments: Any) -> Callable[[], Any]:
-    module, _, name = function.rpartition(".")
-    return lambda: getattr(import_module(f"pipeline.{module}"), name)(*arguments)
+def _load(file: str, overrides: list[str] | None) -> "Job":
+    from pipeline.config.loader import load_job
 
-
-def _with_job(
-    function: str, file: str, overrides: list[str] | None, *arguments: Any
-) -> Callable[[], Any]:
-    load = _call("jobfile.load_job", file, overrides or [])
-    return lambda: _call(function, load(), *arguments)()
+    return load_job(file, overrides or [])
 
 
 def _is_refused(result: dict[str, Any]) -> bool:
@@ -94,12 +92,13 @@ def demo(
     json: Json = False,
 ) -> None:
     """Run the whole job on a synthetic log with planted domains."""
-    perform(
-        _call("demo.run_demo", rows, overrides or [], fresh),
-        summary.of_publication,
-        json,
-        _is_refused,
-    )
+
+    def action() -> Any:
+        from pipeline.commands.demo import run_demo
+
+        return run_demo(rows, overrides or [], fresh)
+
+    perform(action, tables.of_publication, json, _is_refused)
 
 
 @app.command()
@@ -112,13 +111,26 @@ def init(
     ] = None,
 ) -> None:
     """Print a commented job file, inferred from the logs."""
-    perform(_call("drafting.draft.draft_job", data, label, name), str.rstrip)
+
+    def action() -> Any:
+        from pipeline.commands.init.draft import draft_job
+
+        return draft_job(data, label, name)
+
+    perform(action, str.rstrip)
 
 
 @app.command()
 def check(job: JobFile, overrides: Overrides = None, json: Json = False) -> None:
     """Check the job, files, output and cluster, without training."""
-    perform(_with_job("check.check_job", job, overrides), summary.of_check, json)
+
+    def action() -> Any:
+        settings = _load(job, overrides)
+        from pipeline.commands.check import check_job
+
+        return check_job(settings)
+
+    perform(action, tables.of_check, json)
 
 
 @app.command()
@@ -140,8 +152,14 @@ def run(
 
     Exits with 3 if the model ranks no better than chance.
     """
-    action = _with_job("run.run_command", job, overrides, fresh, publish)
-    perform(action, summary.of_publication, json, _is_refused)
+
+    def action() -> Any:
+        settings = _load(job, overrides)
+        from pipeline.commands.run import run_command
+
+        return run_command(settings, fresh, publish)
+
+    perform(action, tables.of_publication, json, _is_refused)
 
 
 @app.command()
@@ -158,7 +176,12 @@ def predict(
     json: Json = False,
 ) -> None:
     """Write the logs again as parquet, with a score and a domain."""
-    action = _call("predict.predict_logs", model, data, output, score_column, domain_column)
+
+    def action() -> Any:
+        from pipeline.commands.predict import predict_logs
+
+        return predict_logs(model, data, output, score_column, domain_column)
+
     perform(action, "\nWrote {0[rows]:,} scored rows to {0[output]}".format, json)
 
 
@@ -173,8 +196,14 @@ def partition(
     json: Json = False,
 ) -> None:
     """Discover the domains and explain them, without training."""
-    action = _with_job("partitioning.partition_job", job, overrides, output, domain_column)
-    perform(action, summary.of_partition, json)
+
+    def action() -> Any:
+        settings = _load(job, overrides)
+        from pipeline.commands.partition import partition_job
+
+        return partition_job(settings, output, domain_column)
+
+    perform(action, tables.of_partition, json)
 
 
 @app.command()
@@ -206,17 +235,27 @@ def compare(
     json: Json = False,
 ) -> None:
     """Say whether domains help, by training with and without them."""
-    choices = seeds, partition or [], tower or [], column, fresh
-    perform(
-        _with_job("study.compare.compare", job, overrides, *choices), summary.of_comparison, json
-    )
+
+    def action() -> Any:
+        settings = _load(job, overrides)
+        from pipeline.commands.compare import compare
+
+        return compare(settings, seeds, partition or [], tower or [], column, fresh)
+
+    perform(action, tables.of_comparison, json)
 
 
 @app.command()
 def study(job: JobFile, overrides: Overrides = None, json: Json = False) -> None:
     """Repeat the partitioning paper's study on a small table."""
-    action = _with_job("study.paper.study", job, overrides)
-    perform(action, lambda result: _call("study.paper.show", result)(), json)
+
+    def action() -> Any:
+        settings = _load(job, overrides)
+        from pipeline.commands.study import study
+
+        return study(settings)
+
+    perform(action, tables.of_study, json)
 
 
 @app.command()
@@ -239,9 +278,14 @@ def retrain(
     json: Json = False,
 ) -> None:
     """One night's run: warm start, gate and publish. Exits with 3 if it does not."""
-    choices = date and date.date(), fresh, accept_day
-    action = _with_job("retraining.retrain.retrain", job, overrides, *choices)
-    perform(action, summary.of_night, json, lambda r: r["outcome"] not in ("publish", "skip"))
+
+    def action() -> Any:
+        settings = _load(job, overrides)
+        from pipeline.commands.retrain import retrain
+
+        return retrain(settings, date.date() if date else None, fresh, accept_day)
+
+    perform(action, tables.of_night, json, lambda r: r["outcome"] not in ("publish", "skip"))
 
 
 @app.command()
@@ -255,14 +299,27 @@ def runs(
     json: Json = False,
 ) -> None:
     """List the runs, their verdicts and the live model's age."""
-    action = _with_job("retraining.history.list_runs", job, overrides, max_age_hours)
-    perform(action, summary.of_history, json, lambda result: result["too_old"])
+
+    def action() -> Any:
+        settings = _load(job, overrides)
+        from pipeline.commands.history import list_runs
+
+        return list_runs(settings, max_age_hours)
+
+    perform(action, tables.of_history, json, lambda result: result["too_old"])
 
 
 @app.command()
 def rollback(job: JobFile, overrides: Overrides = None, json: Json = False) -> None:
     """Make the model before the live one live again."""
-    perform(_with_job("retraining.history.rollback", job, overrides), summary.of_history, json)
+
+    def action() -> Any:
+        settings = _load(job, overrides)
+        from pipeline.commands.history import rollback
+
+        return rollback(settings)
+
+    perform(action, tables.of_history, json)
 
 
 @app.command()
@@ -273,7 +330,14 @@ def publish(
     json: Json = False,
 ) -> None:
     """Make a finished run live, even one that the gate rejected."""
-    perform(_with_job("retraining.history.publish", job, overrides, run), summary.of_history, json)
+
+    def action() -> Any:
+        settings = _load(job, overrides)
+        from pipeline.commands.history import publish
+
+        return publish(settings, run)
+
+    perform(action, tables.of_history, json)
 
 
 def main() -> None:

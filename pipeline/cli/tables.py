@@ -9,10 +9,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from pipeline.progress import counted, printable
+from pipeline.report.answer import MARKS, POOLED, SIGNIFICANCE
+from pipeline.report.text import comparison_lines, figure, if_telling, publication_lines
 
 MOST_DOMAINS_SHOWN = 20
 MOST_ENTRIES_SHOWN = 30
-TELLING_ROWS = 20  # of each class
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[str]) -> Table:
@@ -24,16 +25,6 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], left: Sequen
     for row in rows:
         result.add_row(*(Text(printable(str(cell))) for cell in row))
     return result
-
-
-def figure(value: float | None, style: str = ".4f") -> str:
-    return "-" if value is None else format(value, style)
-
-
-def if_telling(scores: dict[str, Any]) -> dict[str, Any]:
-    """A domain's scores, or none where so few rows would make them mostly noise."""
-    rate = scores.get("click_rate") or 0
-    return scores if scores.get("rows", 0) * min(rate, 1 - rate) >= TELLING_ROWS else {}
 
 
 def of_run(metrics: dict[str, Any]) -> RenderableType:
@@ -123,39 +114,6 @@ def of_comparison(result: dict[str, Any]) -> RenderableType:
     return Group("", cells, "", result["verdict"], f"Report: {result['report']}")
 
 
-def publication_lines(result: dict[str, Any]) -> list[str]:
-    """What became of a run's model, and how it compares with the one that was live."""
-    run, live, against = result["run"], result["live"], result["against"]
-    stays = f"The live model stays {live}." if live else "There is no live model."
-    why = "; ".join(result["reasons"])
-    lines = {
-        "publish": [f"It replaces {against['run']}. `mdctr rollback` undoes that."]
-        if against
-        else [],
-        "hold": [
-            f"This model is not published: {why}. {stays}",
-            f"To publish it, add --publish, or: mdctr publish JOB --run {run}",
-        ],
-        "reject": [f"This model is kept, and not published: {why}. {stays}"],
-    }[result["outcome"]]
-    return [*_comparison_lines(against), *lines]
-
-
-def _comparison_lines(against: dict[str, Any] | None) -> list[str]:
-    if against is None:
-        return []
-    if against["auc"] is None:
-        return [f"It is not compared with the live model. {against.get('note', '')}".rstrip()]
-    figures = (
-        f"{name} {against[key]:.4f} against {against[f'live_{key}']:.4f} "
-        f"({against[key] - against[f'live_{key}']:+.4f} ± {figure(against[f'{key}_gain_error'])})"
-        for key, name in (("auc", "AUC"), ("logloss", "log loss"))
-    )
-    rows = counted(against["rows"], "held-out row")
-    line = f"Against the live model, on the same {rows}: {', '.join(figures)}."
-    return [f"{line} {against.get('note', '')}".rstrip()]
-
-
 def of_publication(result: dict[str, Any]) -> RenderableType:
     lines = publication_lines(result)
     return Group(of_run(result), *[""] * bool(lines), *map(printable, lines))
@@ -176,7 +134,7 @@ def of_night(result: dict[str, Any]) -> RenderableType:
     }.get(result["outcome"], [])
     reasons = [f"  {printable(reason)}" for reason in result["reasons"]]
     figures = [of_run(result)] if "model" in result else []
-    compared = _comparison_lines(result.get("against"))
+    compared = comparison_lines(result.get("against"))
     return Group(*figures, "", *compared, headline, *reasons, *override)
 
 
@@ -208,3 +166,26 @@ def of_history(result: dict[str, Any]) -> RenderableType:
         live = f"Live: {result['live']}, {result['age_hours']:.1f} hours old"
         live += ", which is too old." if result["too_old"] else "."
     return Group(table(headers, rows, [*headers[1:5], "why"]), "", paired, live)
+
+
+def of_study(result: dict[str, Any]) -> RenderableType:
+    """The paper's Table 1, with the number of domains and the test against none."""
+    lines: list[list[object]] = []
+    for learner in dict.fromkeys(row["learner"] for row in result["rows"]):
+        lines += [[]] * bool(lines)
+        for row in (row for row in result["rows"] if row["learner"] == learner):
+            column = f" ({row['column']})" if "column" in row else ""
+            accuracy = f"{100 * row['accuracy']:.2f} {row['marks']}".rstrip()
+            p_value = figure(row["p_values"].get(POOLED), ".2g")
+            name = f"{row['partition']}{column} + {learner}"
+            lines.append([name, accuracy, row["domains"], p_value])
+    headers = ["Partition + MDL", result["name"], "domains", "p against no domains"]
+    key = ", ".join(f"{mark} {rival}" for rival, mark in MARKS.items())
+    return Group(
+        "",
+        table(headers, lines, left=headers[:2]),
+        "",
+        f"Accuracy in percent on {result['test_rows']:,} test rows. A learned partition is marked "
+        f"where it is better (paired t-test, p < {SIGNIFICANCE}) than: {key}.",
+        Text(f"Figure: {result['figure']}"),
+    )

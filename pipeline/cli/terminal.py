@@ -14,8 +14,8 @@ from typing import Any, NoReturn, TextIO
 from rich.console import RenderableType
 
 from pipeline import progress
-from pipeline.allocator import keep_freed_memory
 from pipeline.errors import RunError
+from pipeline.runtime.allocator import keep_freed_memory
 
 REFUSED = 3  # the command worked, and its answer is no
 INTERRUPTED = 130

@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pipeline import cluster, progress
-from pipeline.inputs import Inputs, open_inputs
-from pipeline.job import Job
-from pipeline.logs import splits as splitting
-from pipeline.logs.columns import id_of
-from pipeline.logs.hashing import flat_keys
-from pipeline.logs.reading import read
-from pipeline.runfolder import model_root
+from pipeline import progress
+from pipeline.artifacts.run import model_root
+from pipeline.config.job import Job
+from pipeline.data import splits as splitting
+from pipeline.data.columns import id_of
+from pipeline.data.hashing import flat_keys
+from pipeline.data.inputs import Inputs, open_inputs
+from pipeline.data.io.reading import read
+from pipeline.models.tables import bytes_per_worker, plan_tables
+from pipeline.runtime import cluster
+from pipeline.runtime.fbgemm import require_fbgemm
 from pipeline.storage import require_writable
-from pipeline.training.fbgemm import require_fbgemm
-from pipeline.training.hire import preflight
-from pipeline.training.tables import bytes_per_worker, plan_tables
+from pipeline.training.start import preflight
 
 SAMPLE_PIECES = 4
 

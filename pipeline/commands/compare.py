@@ -10,12 +10,12 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from pipeline import progress
+from pipeline.artifacts.run import FORMAT, RunFolder, model_root, run_id
+from pipeline.config.job import Job, TowerName
+from pipeline.data.columns import Columns
+from pipeline.data.inputs import Inputs, open_inputs
 from pipeline.errors import UserError, did_you_mean
-from pipeline.inputs import Inputs, open_inputs
-from pipeline.job import Job, TowerName
-from pipeline.logs.columns import Columns
-from pipeline.runfolder import FORMAT, RunFolder, model_root, run_id
-from pipeline.training.hire import preflight
+from pipeline.training.start import preflight
 
 PARTITIONS = ("none", "column", "1-best", "random", "mmc", "transfer", "auto")
 TOWERS = get_args(TowerName)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from pipeline import progress
-from pipeline.job import Job
-from pipeline.jobfile import build_job
-from pipeline.logs import synthetic
-from pipeline.run import run_command
-from pipeline.runfolder import model_root
+from pipeline.artifacts.run import model_root
+from pipeline.commands.run import run_command
+from pipeline.config.job import Job
+from pipeline.config.loader import build_job
+from pipeline.data import synthetic
 
 ENOUGH_ROWS = 200_000
 

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pipeline import progress
-from pipeline.documents import DamagedFile
+from pipeline.artifacts.registry import Entry, Registry, is_nightly, live_in, succession
+from pipeline.artifacts.run import model_root
+from pipeline.config.job import Job
 from pipeline.errors import UserError, did_you_mean
-from pipeline.job import Job
 from pipeline.publishing.live import record, require_usable
-from pipeline.registry import Entry, Registry, is_nightly, live_in, succession
-from pipeline.runfolder import model_root
+from pipeline.storage.documents import DamagedFile
 
 
 def list_runs(job: Job, max_age_hours: float | None = None) -> dict[str, Any]:
@@ -78,9 +78,3 @@ def _changing(
     if entry and before:
         progress.note(f"The live model was {before}, and is now {entry.run}.")
     return list_runs(job)
-
-
-def unusable(damage: DamagedFile) -> DamagedFile:
-    """For a night that finds the live model damaged."""
-    cure = "Go back with `mdctr rollback`, or train without it with `mdctr retrain --fresh`."
-    return DamagedFile(f"The live model cannot be used. {damage.cause}", cure)

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline import progress
-from pipeline.cluster import connect
+from pipeline.artifacts.run import RunFolder, model_root, run_id
+from pipeline.config.job import Job
+from pipeline.data.inputs import open_inputs
+from pipeline.data.io.scan import scan
 from pipeline.domains.partition import Partition
 from pipeline.errors import UserError
-from pipeline.inputs import open_inputs
-from pipeline.job import Job
-from pipeline.logs.scan import scan
-from pipeline.runfolder import RunFolder, model_root, run_id
-from pipeline.scoring.annotate import Annotation, Annotator
+from pipeline.inference.writer import Annotation, Annotator
+from pipeline.runtime.cluster import connect
 from pipeline.storage import Location
 
 
@@ -40,8 +40,8 @@ def partition_job(job: Job, output: str | None, domain_column: str) -> dict[str,
     from pipeline import stages
 
     with connect(shared=shared):
-        logs = stages.profile(run, job, inputs.roles, stages.split(run, inputs))
-        found = stages.partition(run, partial(stages.find_domains, logs, job))
+        logs = stages.profile_logs(run, job, inputs.roles, stages.split_logs(run, inputs))
+        found = stages.partition_logs(run, partial(stages.find_domains, logs, job))
         if run.is_finished:
             (run / "profile").remove()  # nothing else would remove its samples now
         if output:

@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline import progress
-from pipeline.cluster import connect
+from pipeline.artifacts.leases import leased
+from pipeline.artifacts.model import ModelFiles
+from pipeline.data.io.listing import list_files
+from pipeline.data.io.scan import scan
 from pipeline.errors import UserError
 from pipeline.features.statistics import Counts, drifts
-from pipeline.leases import leased
-from pipeline.logs.listing import list_files
-from pipeline.logs.scan import scan
-from pipeline.modelfiles import ModelFiles
-from pipeline.probability import sigmoid
-from pipeline.scoring.annotate import Annotation, Annotator
-from pipeline.scoring.handle import Scorer
-from pipeline.scoring.inputs import columns_of, statistics_of
+from pipeline.inference.inputs import columns_of, statistics_of
+from pipeline.inference.scorer import Scorer
+from pipeline.inference.writer import Annotation, Annotator
+from pipeline.metrics.formulas import sigmoid
+from pipeline.runtime.cluster import connect
 from pipeline.storage import Location
 
 

@@ -5,21 +5,20 @@ from datetime import date
 from typing import Any
 
 from pipeline import progress
-from pipeline.documents import DamagedFile
+from pipeline.artifacts.model import ModelFiles
+from pipeline.artifacts.registry import Entry, Registry, live_in, succession
+from pipeline.artifacts.run import RunFolder, fingerprint, model_root, run_id
+from pipeline.config.job import Job
+from pipeline.data.inputs import Inputs, inputs_of
+from pipeline.data.io.scan import scan
 from pipeline.errors import UserError
-from pipeline.inputs import Inputs, inputs_of
-from pipeline.job import Job
-from pipeline.logs.scan import scan
-from pipeline.modelfiles import ModelFiles
-from pipeline.publishing.live import record, require_usable_on_cluster
-from pipeline.registry import Entry, Registry, live_in, succession
-from pipeline.retraining.history import unusable
+from pipeline.inference.inputs import columns_of
+from pipeline.publishing.live import record, require_usable_on_cluster, unusable
 from pipeline.retraining.retention import retire_old_runs
 from pipeline.retraining.window import Day, default_date, list_window
-from pipeline.runfolder import RunFolder, fingerprint, model_root, run_id
-from pipeline.scoring.inputs import columns_of
 from pipeline.storage import require_writable
-from pipeline.training.hire import hire, preflight
+from pipeline.storage.documents import DamagedFile
+from pipeline.training.start import hire, preflight
 
 
 def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False) -> dict[str, Any]:
@@ -59,7 +58,10 @@ def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False
         seconds: dict[str, float] = {}
         with hire(job.train, [registry.root, *inputs.places], seconds) as workers:
             workers.warm_up()
-            from pipeline.retraining.night import Night, open_live  # while the workers start
+            from pipeline.retraining.run import (
+                Night,
+                open_live,  # while the workers start
+            )
 
             model = open_live(registry.run_folder(live), cold) if live else None
             known = inputs.with_integers(columns_of(model).integers if model else ())

@@ -5,15 +5,15 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pipeline import progress
-from pipeline.cluster import connect
-from pipeline.inputs import Inputs, open_inputs
-from pipeline.job import Job
+from pipeline.artifacts.registry import Registry
+from pipeline.artifacts.run import RunFolder, model_root, run_id
+from pipeline.config.job import Job
+from pipeline.data.inputs import Inputs, open_inputs
 from pipeline.publishing.live import require_usable, require_usable_on_cluster
 from pipeline.publishing.manual import Outcome, settle
-from pipeline.registry import Registry
-from pipeline.runfolder import RunFolder, model_root, run_id
-from pipeline.summary import publication_lines
-from pipeline.training.hire import hire, preflight
+from pipeline.report.text import publication_lines
+from pipeline.runtime.cluster import connect
+from pipeline.training.start import hire, preflight
 
 if TYPE_CHECKING:
     from pipeline.training.launch import Workers
@@ -71,23 +71,23 @@ def _run(job: Job, fresh: bool, publish: bool | None) -> tuple[dict[str, Any], O
 def _run_stages(run: RunFolder, job: Job, inputs: Inputs, workers: "Workers") -> None:
     if not run.has_finished("train"):
         workers.warm_up()
-    from pipeline import fitting, results, stages  # these load while the workers start
+    from pipeline import stages
     from pipeline.publishing import gate, rules
 
-    splits = stages.split(run, inputs)
-    logs = stages.profile(run, job, inputs.roles, splits)
-    domains = stages.partition(run, partial(stages.find_domains, logs, job))
-    fitted = fitting.fit(run, job, logs, domains.partition, workers)
+    splits = stages.split_logs(run, inputs)
+    logs = stages.profile_logs(run, job, inputs.roles, splits)
+    domains = stages.partition_logs(run, partial(stages.find_domains, logs, job))
+    fitted = stages.train_model(run, job, logs, domains.partition, workers)
     workers.release()
-    metrics = stages.evaluate(run, logs, fitted.model)
+    metrics = stages.evaluate_model(run, logs, fitted.model)
     verdict = gate.verdict(0, [], rules.at_chance(metrics))
-    results.write(run, job, inputs, logs, domains, fitted, metrics, gate=verdict)
+    stages.write_results(run, job, inputs, logs, domains, fitted, metrics, gate=verdict)
 
 
 def _compare_and_settle(
     run: RunFolder, inputs: Inputs, registry: Registry, publish: bool | None
 ) -> Outcome:
-    from pipeline.comparison import compare_with_live
+    from pipeline.stages.compare import compare_with_live
 
     live = registry.live_run()
     against = compare_with_live(run, inputs, live) if live and live != run.location else None

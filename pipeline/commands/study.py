@@ -3,22 +3,18 @@
 from typing import Any
 
 import numpy as np
-from rich.console import Group, RenderableType
-from rich.text import Text
 from scipy import stats
 
-from pipeline import __version__, progress, summary
-from pipeline.job import Job
-from pipeline.report.answer import SIGNIFICANCE
-from pipeline.runfolder import model_root
+from pipeline import __version__, progress
+from pipeline.artifacts.run import model_root
+from pipeline.config.job import Job
+from pipeline.report.answer import MARKS, POOLED, SIGNIFICANCE
 from pipeline.storage import require_writable
 from pipeline.study.corpus import Corpus
 from pipeline.study.figure import accuracy_against_count
 from pipeline.study.trials import LEARNERS, Outcome, Trials, learned_domains
 
 METRICS = {"ADP": "mmc", "Transfer": "transfer"}
-POOLED = "No domains"
-MARKS = {"MAMD": "♯", "1-Best": "‡", "Random": "*", POOLED: "†"}
 
 
 def study(job: Job, seed: int | None = None) -> dict[str, Any]:
@@ -98,26 +94,3 @@ def paired_p_value(first: np.ndarray, second: np.ndarray) -> float:
     if np.ptp(first - second) == 0:
         return 1.0
     return float(stats.ttest_rel(first, second).pvalue)
-
-
-def show(result: dict[str, Any]) -> RenderableType:
-    """The paper's Table 1, with the number of domains and the test against none."""
-    lines: list[list[object]] = []
-    for learner in LEARNERS:
-        lines += [[]] * bool(lines)
-        for row in (row for row in result["rows"] if row["learner"] == learner):
-            column = f" ({row['column']})" if "column" in row else ""
-            accuracy = f"{100 * row['accuracy']:.2f} {row['marks']}".rstrip()
-            p_value = summary.figure(row["p_values"].get(POOLED), ".2g")
-            name = f"{row['partition']}{column} + {learner}"
-            lines.append([name, accuracy, row["domains"], p_value])
-    headers = ["Partition + MDL", result["name"], "domains", "p against no domains"]
-    key = ", ".join(f"{mark} {rival}" for rival, mark in MARKS.items())
-    return Group(
-        "",
-        summary.table(headers, lines, left=headers[:2]),
-        "",
-        f"Accuracy in percent on {result['test_rows']:,} test rows. A learned partition is marked "
-        f"where it is better (paired t-test, p < {SIGNIFICANCE}) than: {key}.",
-        Text(f"Figure: {result['figure']}"),
-    )

@@ -10,8 +10,8 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from pipeline.config.job import Job
 from pipeline.errors import UserError, did_you_mean
-from pipeline.job import Job
 from pipeline.storage import Location, patiently
 
 MAX_BYTES = 4 << 20

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from pipeline.logs.canonical import Canonical
-from pipeline.logs.columns import Columns, id_of, number_of
+from pipeline.data.columns import Columns, id_of, number_of
+from pipeline.data.convert.canonical import Canonical
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 

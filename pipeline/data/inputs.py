@@ -8,13 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
+from pipeline.config.job import Data, Job
+from pipeline.data.columns import Columns, number_of
+from pipeline.data.io.listing import LogFile, list_files, would_list
+from pipeline.data.io.reading import read
+from pipeline.data.io.scan import Log, scan
+from pipeline.data.splits import Reader
 from pipeline.errors import UserError
-from pipeline.job import Data, Job
-from pipeline.logs.columns import Columns, number_of
-from pipeline.logs.listing import LogFile, list_files, would_list
-from pipeline.logs.reading import read
-from pipeline.logs.scan import Log, scan
-from pipeline.logs.splits import Reader
 from pipeline.progress import counted
 from pipeline.storage import Location
 

@@ -9,12 +9,12 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from pipeline.data.columns import Columns
+from pipeline.data.hashing import row_hash, uniform
+from pipeline.data.io.chunks import Piece
+from pipeline.data.io.reading import read
+from pipeline.data.io.scan import Log
 from pipeline.errors import UserError
-from pipeline.logs.columns import Columns
-from pipeline.logs.hashing import row_hash, uniform
-from pipeline.logs.pieces import Piece
-from pipeline.logs.reading import read
-from pipeline.logs.scan import Log
 
 _SPLIT_SALT = 1
 _SAMPLE_SALT = 2

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.logs.hashing import mix, uniform
+from pipeline.data.hashing import mix, uniform
 from pipeline.storage import Location
 
 FILE_ROWS = 131_072

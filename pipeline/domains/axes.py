@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from pipeline.logs.canonical import Canonical
-from pipeline.logs.columns import id_of, number_of
+from pipeline.data.columns import id_of, number_of
+from pipeline.data.convert.canonical import Canonical
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from pipeline.data.columns import Columns
+from pipeline.data.hashing import uniform
 from pipeline.domains.axes import Axis, levels_of
 from pipeline.domains.logistic import fit_logistic
 from pipeline.domains.tokens import indicators, token_rows, tokens, tokens_per_row
-from pipeline.logs.columns import Columns
-from pipeline.logs.hashing import uniform
-from pipeline.probability import sigmoid
+from pipeline.metrics.formulas import sigmoid
 
 OverBlocks = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 

@@ -13,14 +13,21 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
+from pipeline.config.job import MAX_DOMAINS, Domains
+from pipeline.data.columns import Columns
 from pipeline.domains.axes import Axis
-from pipeline.domains.choice import ONE_DOMAIN, TRIED_COLUMNS, Candidate, Search, by_value, choose
-from pipeline.domains.description import Discovery, describe
-from pipeline.domains.evidence import FOLDS, OverBlocks, gather, in_memory
+from pipeline.domains.data import FOLDS, OverBlocks, gather, in_memory
+from pipeline.domains.explain.description import Discovery, describe
 from pipeline.domains.partition import Partition
-from pipeline.domains.screening import screen
-from pipeline.job import MAX_DOMAINS, Domains
-from pipeline.logs.columns import Columns
+from pipeline.domains.selection.columns import screen
+from pipeline.domains.selection.search import (
+    ONE_DOMAIN,
+    TRIED_COLUMNS,
+    Candidate,
+    Search,
+    by_value,
+    choose,
+)
 
 __all__ = [
     "Discovery",

@@ -10,13 +10,13 @@ from pydantic import ValidationError
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from pipeline.config.job import Domains
+from pipeline.data.columns import Columns
+from pipeline.data.convert.canonical import canonical
+from pipeline.data.convert.containers import as_table
+from pipeline.data.splits import class_rates
 from pipeline.domains.discover import discover
 from pipeline.errors import UserError, did_you_mean
-from pipeline.job import Domains
-from pipeline.logs.canonical import canonical
-from pipeline.logs.columns import Columns
-from pipeline.logs.containers import as_table
-from pipeline.logs.splits import class_rates
 
 
 class DomainPartitioner(BaseEstimator):
@@ -40,7 +40,7 @@ class DomainPartitioner(BaseEstimator):
         discovery_: The partition, with all that explains it.
 
     Example:
-        >>> from pipeline.logs.synthetic import DESIGNS, generate
+        >>> from pipeline.data.synthetic import DESIGNS, generate
         >>> log = generate(DESIGNS["thresholds"], 100_000)
         >>> rows = log.select(["ad_category", "user_segment", "site", "price"])
         >>> DomainPartitioner(metadata=["site", "price"]).fit(rows, log["click"]).n_domains_

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import optimize, sparse
 
-from pipeline.probability import log_loss, sigmoid
+from pipeline.metrics.formulas import log_loss, sigmoid
 
 
 def fit_logistic(

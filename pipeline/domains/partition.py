@@ -11,10 +11,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from pipeline.data.columns import Columns
+from pipeline.data.convert.canonical import Canonical
+from pipeline.data.hashing import row_hash, uniform
 from pipeline.domains.axes import Axis, levels_of
-from pipeline.logs.canonical import Canonical
-from pipeline.logs.columns import Columns
-from pipeline.logs.hashing import row_hash, uniform
 
 _CHUNK_ROWS = 16_384  # keeps the working arrays in the processor's cache
 

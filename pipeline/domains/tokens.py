@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from pipeline.data.columns import Columns, id_of, number_of
+from pipeline.data.hashing import flat_keys
 from pipeline.domains.axes import quantile_axis
-from pipeline.logs.columns import Columns, id_of, number_of
-from pipeline.logs.hashing import flat_keys
 
 LEAST_TOKEN_ROWS = 5
 NUMBER_BINS = 6

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.logs.arrays import offsets_of
+from pipeline.data.convert.arrays import offsets_of
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from pipeline.data.columns import NULL_KEY, Columns, id_of, number_of
+from pipeline.data.convert.canonical import Canonical
+from pipeline.data.hashing import flat_keys, mix
 from pipeline.features.encoded import Bag, Encoded
 from pipeline.features.index import SlotIndex
 from pipeline.features.vocabulary import Vocabulary
-from pipeline.logs.canonical import Canonical
-from pipeline.logs.columns import NULL_KEY, Columns, id_of, number_of
-from pipeline.logs.hashing import flat_keys, mix
 
 KNOTS = 17
 _LARGEST = 1e150  # keeps differences between knots finite

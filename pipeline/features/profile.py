@@ -1,4 +1,4 @@
-"""The profile stage: one pass gives the encoder, row counts and bounded samples."""
+"""One pass over the logs gives the encoder, row counts and bounded samples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -8,18 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pipeline.checksums import CheckedFile, checksums_of
-from pipeline.documents import parsing, read_document, with_checksum
-from pipeline.errors import UserError
-from pipeline.features.encoder import Encoder, fit_knots
-from pipeline.features.statistics import fit_statistics
-from pipeline.features.summary import Summariser, Summary, count_labels, text_columns
-from pipeline.features.vocabulary import fit_vocabulary, renew_vocabulary
-from pipeline.inputs import Roles
-from pipeline.job import Features
-from pipeline.logs.columns import Columns, number_of
-from pipeline.logs.keys import are_integers
-from pipeline.logs.splits import (
+from pipeline.config.job import Features
+from pipeline.data.columns import Columns, number_of
+from pipeline.data.convert.keys import are_integers
+from pipeline.data.inputs import Roles
+from pipeline.data.splits import (
     Slice,
     Splits,
     class_rates,
@@ -28,9 +21,16 @@ from pipeline.logs.splits import (
     spread,
     visits,
 )
-from pipeline.passes import bundled, gather
+from pipeline.errors import UserError
+from pipeline.features.encoder import Encoder, fit_knots
+from pipeline.features.statistics import fit_statistics
+from pipeline.features.summary import Summariser, Summary, count_labels, text_columns
+from pipeline.features.vocabulary import fit_vocabulary, renew_vocabulary
+from pipeline.runtime.passes import bundled, gather
 from pipeline.storage import Location
-from pipeline.tensorfile import TensorFile
+from pipeline.storage.checksums import CheckedFile, checksums_of
+from pipeline.storage.documents import parsing, read_document, with_checksum
+from pipeline.storage.tensorfile import TensorFile
 
 VALID_ROWS = 131_072  # watched during training; the reported metrics use every row
 GLANCED_PIECES = 32
@@ -83,7 +83,7 @@ class Profile:
         return cls(Encoder.from_tensors(inputs, tensors), sample, valid, facts)
 
 
-def profile_logs(
+def build_profile(
     splits: Splits,
     roles: Roles,
     settings: Features,

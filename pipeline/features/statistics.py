@@ -22,10 +22,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from pipeline.data.columns import number_of
+from pipeline.data.convert.canonical import Canonical
 from pipeline.features.encoded import Encoded
 from pipeline.features.encoder import KNOTS, Encoder
-from pipeline.logs.canonical import Canonical
-from pipeline.logs.columns import number_of
 
 Statistics: TypeAlias = dict[str, dict[str, Any]]
 Counts: TypeAlias = Counter[str]

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from pipeline.logs.columns import NULL_KEY, Columns, id_of, number_of
-from pipeline.logs.hashing import flat_keys
-from pipeline.logs.keys import are_integers
-from pipeline.logs.pieces import Piece
-from pipeline.logs.reading import read
-from pipeline.logs.splits import Reader, Visit, sampling_draws
-from pipeline.sums import KeyedSums
+from pipeline.data.columns import NULL_KEY, Columns, id_of, number_of
+from pipeline.data.convert.keys import are_integers
+from pipeline.data.hashing import flat_keys
+from pipeline.data.io.chunks import Piece
+from pipeline.data.io.reading import read
+from pipeline.data.splits import Reader, Visit, sampling_draws
+from pipeline.metrics.sums import KeyedSums
 
 
 def count_labels(pieces: Sequence[Piece], label: str) -> np.ndarray:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.logs.hashing import mix
+from pipeline.data.hashing import mix
 
 RARE_ROWS_PER_SLOT = 1_000  # enough that a shared slot learns the average, and not a few ids
 

@@ -9,13 +9,13 @@ import numpy as np
 import ray
 
 from pipeline import progress
-from pipeline.job import MAX_DOMAINS
-from pipeline.logs.columns import NULL_KEY, id_of
-from pipeline.logs.hashing import mix
-from pipeline.logs.splits import Reader, Slice, Visit, visits
-from pipeline.passes import bundled, gather, scatter, unpack
-from pipeline.scoring.handle import Scorer
-from pipeline.scoring.metrics import BINS, LOGIT_LIMIT, Tally, group_areas, logit_bins
+from pipeline.config.job import MAX_DOMAINS
+from pipeline.data.columns import NULL_KEY, id_of
+from pipeline.data.hashing import mix
+from pipeline.data.splits import Reader, Slice, Visit, visits
+from pipeline.inference.scorer import Scorer
+from pipeline.metrics.accumulator import BINS, LOGIT_LIMIT, Tally, group_areas, logit_bins
+from pipeline.runtime.passes import bundled, gather, scatter, unpack
 
 BUCKET_ROWS = 1 << 20  # GAUC needs each group's rows together, so rows meet in buckets by group
 LARGE_GROUP_ROWS = 5_000

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from pipeline.artifacts.model import ModelFiles
+from pipeline.data.columns import NULL_KEY, Columns
+from pipeline.data.convert.keys import are_integers
 from pipeline.features.encoder import Encoder
 from pipeline.features.statistics import Statistics, estimate_statistics
-from pipeline.logs.columns import NULL_KEY, Columns
-from pipeline.logs.keys import are_integers
-from pipeline.modelfiles import ModelFiles
 
 
 def statistics_of(model: ModelFiles, encoder: Encoder | None = None) -> Statistics:

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from pipeline.documents import DamagedFile, damaged, parsing
+from pipeline.artifacts.model import ModelFiles
 from pipeline.errors import RunError
-from pipeline.modelfiles import ModelFiles
 from pipeline.storage import Location, patiently
-from pipeline.tensorfile import TensorFile
+from pipeline.storage.documents import DamagedFile, damaged, parsing
+from pipeline.storage.tensorfile import TensorFile
 
 KEEP_MODELS = 3
 

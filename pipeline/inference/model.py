@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from pipeline.artifacts.model import ModelFiles
+from pipeline.data.convert.canonical import Canonical, converted
 from pipeline.features.encoded import Encoded
 from pipeline.features.statistics import Counts, count
-from pipeline.logs.canonical import Canonical, converted
-from pipeline.modelfiles import ModelFiles
-from pipeline.network import BagTensors, Network, pool
-from pipeline.probability import sigmoid
-from pipeline.scoring.fork import make_fork_safe
-from pipeline.scoring.inputs import columns_of, statistics_of
-from pipeline.scoring.local_copy import local_copy
+from pipeline.inference.fork import make_fork_safe
+from pipeline.inference.inputs import columns_of, statistics_of
+from pipeline.inference.local_copy import local_copy
+from pipeline.metrics.formulas import sigmoid
+from pipeline.models.network import BagTensors, Network, pool
 from pipeline.storage import Location
 from pipeline.towers.tower import EVALUATION_ROWS
 

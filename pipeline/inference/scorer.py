@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from pipeline.logs.splits import traffic_weights
-from pipeline.modelfiles import ModelFiles
+from pipeline.artifacts.model import ModelFiles
+from pipeline.data.splits import traffic_weights
 from pipeline.storage import Location
 
 if TYPE_CHECKING:
-    from pipeline.scoring.model import Model
+    from pipeline.inference.model import Model
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Scorer:
 
     @property
     def model(self) -> "Model":
-        from pipeline.scoring.model import shared_model
+        from pipeline.inference.model import shared_model
 
         return shared_model(self.folder, self.model_id)
 

@@ -15,16 +15,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline.documents import DamagedFile, parsing
+from pipeline.artifacts.run import fingerprint
+from pipeline.data.columns import Columns
+from pipeline.data.convert.canonical import canonical
+from pipeline.data.io.chunks import Piece
+from pipeline.data.io.reading import read_raw
+from pipeline.data.io.scan import Log
+from pipeline.data.io.unify import conform
 from pipeline.errors import UserError
-from pipeline.logs.canonical import canonical
-from pipeline.logs.columns import Columns
-from pipeline.logs.pieces import Piece
-from pipeline.logs.reading import read_raw
-from pipeline.logs.scan import Log
-from pipeline.logs.unify import conform
-from pipeline.runfolder import fingerprint
 from pipeline.storage import Location, patiently, require_writable
+from pipeline.storage.documents import DamagedFile, parsing
 
 MARKER = "INCOMPLETE"
 STAGING = "_temporary"
@@ -74,7 +74,7 @@ class Annotator:
 
     def write(self, log: Log, compute: Compute) -> Counter[str]:
         """Returns the sum of the counts, with those that an interrupted command has left."""
-        from pipeline.passes import gather
+        from pipeline.runtime.passes import gather
 
         folder, staging = self.folder, self.folder / STAGING
         (folder / MARKER).write_json(_task(self.annotation, log))

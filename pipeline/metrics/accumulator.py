@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from pipeline.probability import area_under_curve, chance_error, log_loss, share_below, sigmoid
-from pipeline.sums import KeyedSums, sum_by_key
+from pipeline.metrics.formulas import area_under_curve, chance_error, log_loss, share_below, sigmoid
+from pipeline.metrics.sums import KeyedSums, sum_by_key
 
 BINS = 1 << 16
 LOGIT_LIMIT = 16.0

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline import job
+from pipeline.config import job
 from pipeline.features.encoder import KNOTS
 from pipeline.towers import TOWERS
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pipeline import job
+from pipeline.config import job
 
 SHARD_BYTES = 256 << 20
 _NARROWEST = 4  # FBGEMM's columns come in fours

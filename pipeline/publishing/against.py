@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pipeline.logs.scan import Log
-from pipeline.logs.splits import Reader, Slice
-from pipeline.modelfiles import ModelFiles
+from pipeline.artifacts.model import ModelFiles
+from pipeline.data.io.scan import Log
+from pipeline.data.splits import Reader, Slice
+from pipeline.inference.scorer import Scorer
 from pipeline.publishing import gate
 from pipeline.publishing.sampling import can_score, scored_samples
-from pipeline.scoring.handle import Scorer
 
 
 def judge_against(

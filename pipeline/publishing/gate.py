@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.probability import log_loss, share_below, sigmoid
+from pipeline.metrics.formulas import log_loss, share_below, sigmoid
 
 GATE_ROWS = 2_000_000
 FALSE_ALARMS = 0.005

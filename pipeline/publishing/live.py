@@ -5,18 +5,18 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from pipeline.documents import DamagedFile
-from pipeline.leases import leased
-from pipeline.modelfiles import MANIFEST, ModelFiles
-from pipeline.registry import Entry, Registry
+from pipeline.artifacts.leases import leased
+from pipeline.artifacts.model import MANIFEST, ModelFiles
+from pipeline.artifacts.registry import Entry, Registry
 from pipeline.storage import Location
+from pipeline.storage.documents import DamagedFile
 
 Check = Callable[[Location], None]
 
 
 def require_usable(folder: Location) -> None:
     """Raises `DamagedFile` unless the model in `folder` is whole, loads and scores."""
-    from pipeline.scoring.model import Model  # which imports torch
+    from pipeline.inference.model import Model  # which imports torch
 
     files = ModelFiles.at(folder)
     files.verify()
@@ -28,7 +28,7 @@ def require_usable(folder: Location) -> None:
 
 def require_usable_on_cluster(folder: Location) -> None:
     """The same in a task, on a node that has torch loaded and room for the model."""
-    from pipeline.passes import gather
+    from pipeline.runtime.passes import gather
 
     list(gather(require_usable, [folder]))
 
@@ -50,3 +50,9 @@ def record(
             return entry
 
         return registry.append(checked)
+
+
+def unusable(damage: DamagedFile) -> DamagedFile:
+    """For a night that finds the live model damaged."""
+    cure = "Go back with `mdctr rollback`, or train without it with `mdctr retrain --fresh`."
+    return DamagedFile(f"The live model cannot be used. {damage.cause}", cure)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from pipeline.documents import DamagedFile
+from pipeline.artifacts.registry import Entry, Registry, is_nightly, live_in
+from pipeline.artifacts.run import RunFolder
 from pipeline.publishing import rules
 from pipeline.publishing.live import Check, record
-from pipeline.registry import Entry, Registry, is_nightly, live_in
-from pipeline.runfolder import RunFolder
+from pipeline.storage.documents import DamagedFile
 
 
 @dataclass(frozen=True)

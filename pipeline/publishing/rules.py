@@ -3,11 +3,11 @@
 from statistics import NormalDist
 from typing import Any
 
-from pipeline.documents import DamagedFile
-from pipeline.modelfiles import ModelFiles
-from pipeline.probability import chance_error
+from pipeline.artifacts.model import ModelFiles
+from pipeline.artifacts.run import RunFolder
+from pipeline.metrics.formulas import chance_error
 from pipeline.publishing.gate import FALSE_ALARMS
-from pipeline.runfolder import RunFolder
+from pipeline.storage.documents import DamagedFile
 
 # A night may close this share of the gap between the live model's AUC and 1, or else this much.
 PLAUSIBLE_SHARE, PLAUSIBLE_GAIN = 0.2, 0.01

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from pipeline.artifacts.model import ModelFiles
+from pipeline.data.columns import Columns
+from pipeline.data.io.chunks import Piece
+from pipeline.data.io.reading import read
+from pipeline.data.io.scan import Log
+from pipeline.data.splits import Reader, Splits, Visit, expected_rows, sampling_draws, visits
 from pipeline.errors import UserError
-from pipeline.logs.columns import Columns
-from pipeline.logs.pieces import Piece
-from pipeline.logs.reading import read
-from pipeline.logs.scan import Log
-from pipeline.logs.splits import Reader, Splits, Visit, expected_rows, sampling_draws, visits
-from pipeline.modelfiles import ModelFiles
-from pipeline.passes import bundled, gather
-from pipeline.scoring.handle import Scorer
-from pipeline.scoring.inputs import columns_of
+from pipeline.inference.inputs import columns_of
+from pipeline.inference.scorer import Scorer
+from pipeline.runtime.passes import bundled, gather
 
 
 def scored_samples(

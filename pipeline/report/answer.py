@@ -14,6 +14,8 @@ METHODS = {
     "mmc": "the MMC metric",
     "random": "chance",
 }
+POOLED = "No domains"
+MARKS = {"MAMD": "♯", "1-Best": "‡", "Random": "*", POOLED: "†"}  # of the paper's baselines
 PARTITIONS = {"none": "No domains", "column": "Given column", "1-best": "1-Best", "mmc": "MMC"}
 TOWERS = {"mlp": "MLP", "star": "STAR", "adasparse": "AdaSparse"}
 

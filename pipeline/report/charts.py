@@ -6,7 +6,7 @@ from typing import Any
 
 from pipeline.report.answer import TOWERS, chosen_candidate
 from pipeline.report.plot import WIDTH, Chart, Point, Scale, Series, plot
-from pipeline.summary import figure
+from pipeline.report.text import figure
 
 COLOURS = 10
 NUMBERED_DOMAINS = 12

@@ -8,7 +8,7 @@ from markupsafe import Markup
 from pipeline.progress import counted, printable
 from pipeline.report import answer, charts
 from pipeline.report.plot import HEIGHT, WIDTH, Chart
-from pipeline.summary import TELLING_ROWS, figure, if_telling
+from pipeline.report.text import TELLING_ROWS, figure, if_telling
 
 SPLITS = {"test": "test", "holdout": "held-out", "valid": "validation"}
 

@@ -3,22 +3,22 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pipeline import fitting, results, stages
+from pipeline import stages
+from pipeline.artifacts.lineage import changes, signature
+from pipeline.artifacts.model import ModelFiles
+from pipeline.artifacts.run import RunFolder
+from pipeline.config.job import Job
+from pipeline.data.convert.canonical import canonical_schema
+from pipeline.data.inputs import Inputs
+from pipeline.data.splits import Splits
 from pipeline.domains.discover import Discovery, describe, is_better
 from pipeline.features.vocabulary import reassigned_slots
-from pipeline.inputs import Inputs
-from pipeline.job import Job
-from pipeline.lineage import changes, signature
-from pipeline.logs.canonical import canonical_schema
-from pipeline.logs.splits import Splits
-from pipeline.modelfiles import ModelFiles
 from pipeline.publishing import gate, rules
 from pipeline.publishing.against import judge_against
 from pipeline.retraining.plan import match_domains
-from pipeline.runfolder import RunFolder
 from pipeline.stages import Profiled
-from pipeline.training.assignment import WarmStart
 from pipeline.training.launch import Workers
+from pipeline.training.spec import WarmStart
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,14 @@ class Candidate:
         run, job, parent = self.run, self.job, self.live if self.is_warm else None
         earlier = parent.encoder() if parent else None
         generation = parent.lineage["generation"] + 1 if parent else 0
-        logs = stages.profile(run, job, self.inputs.roles, splits, earlier, generation)
-        domains = stages.partition(run, lambda: self._stable_domains(logs))
+        logs = stages.profile_logs(run, job, self.inputs.roles, splits, earlier, generation)
+        domains = stages.partition_logs(run, lambda: self._stable_domains(logs))
         warm = self._warm_start(parent, logs, domains) if parent else None
-        fitted = fitting.fit(run, job, logs, domains.partition, workers, warm)
+        fitted = stages.train_model(run, job, logs, domains.partition, workers, warm)
         workers.release()
-        metrics = stages.evaluate(run, logs, fitted.model, ("valid", "holdout"))
+        metrics = stages.evaluate_model(run, logs, fitted.model, ("valid", "holdout"))
         verdict = run.once("gate", lambda: self._judge(logs, fitted.model, metrics), _gate_outcome)
-        results.write(
+        stages.write_results(
             run, job, self.inputs, logs, domains, fitted, metrics, night=night, gate=verdict
         )
 

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pipeline.logs.columns import NULL_KEY, Columns, id_of, number_of
-from pipeline.logs.hashing import flat_keys, mix
+from pipeline.data.columns import NULL_KEY, Columns, id_of, number_of
+from pipeline.data.hashing import flat_keys, mix
 from pipeline.publishing.gate import auc_with_influence
 
 ROWS_FACTOR = 2.5

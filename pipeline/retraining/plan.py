@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from pipeline.artifacts.lineage import changes, date_of
+from pipeline.artifacts.model import ModelFiles
+from pipeline.config.job import MAX_DOMAINS, Job, Retrain
+from pipeline.data.io.listing import LogFile
+from pipeline.data.io.scan import scan
+from pipeline.data.splits import Range, Slice, slices
 from pipeline.domains.partition import Partition
-from pipeline.job import MAX_DOMAINS, Job, Retrain
-from pipeline.lineage import changes, date_of
-from pipeline.logs.listing import LogFile
-from pipeline.logs.scan import scan
-from pipeline.logs.splits import Range, Slice, slices
-from pipeline.modelfiles import ModelFiles
 from pipeline.publishing.rules import at_chance, own_metrics
 from pipeline.retraining.window import Day, earlier
 

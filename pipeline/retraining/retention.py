@@ -4,8 +4,8 @@ import os
 import re
 from contextlib import suppress
 
-from pipeline.leases import deleting
-from pipeline.registry import Registry, is_nightly, succession
+from pipeline.artifacts.leases import deleting
+from pipeline.artifacts.registry import Registry, is_nightly, succession
 from pipeline.storage import Location
 
 _OURS = re.compile(

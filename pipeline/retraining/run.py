@@ -3,23 +3,23 @@
 from dataclasses import dataclass
 
 from pipeline import progress, stages
-from pipeline.documents import DamagedFile
-from pipeline.inputs import Inputs
-from pipeline.job import Job
-from pipeline.lineage import signature
-from pipeline.logs.scan import scan
-from pipeline.logs.splits import slices
-from pipeline.modelfiles import ModelFiles
-from pipeline.passes import gather
+from pipeline.artifacts.lineage import signature
+from pipeline.artifacts.model import ModelFiles
+from pipeline.artifacts.registry import Entry, Registry
+from pipeline.artifacts.run import RunFolder, run_id
+from pipeline.config.job import Job
+from pipeline.data.inputs import Inputs
+from pipeline.data.io.scan import scan
+from pipeline.data.splits import slices
 from pipeline.publishing import rules
-from pipeline.registry import Entry, Registry
+from pipeline.publishing.live import unusable
 from pipeline.retraining import plan
 from pipeline.retraining.candidate import Candidate
-from pipeline.retraining.history import unusable
 from pipeline.retraining.screening import screen
 from pipeline.retraining.window import Day
-from pipeline.runfolder import RunFolder, run_id
+from pipeline.runtime.passes import gather
 from pipeline.storage import Location
+from pipeline.storage.documents import DamagedFile
 from pipeline.training.launch import Workers
 
 

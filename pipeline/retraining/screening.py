@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from pipeline import progress
-from pipeline.documents import DamagedFile, parsing, read_document, with_checksum
+from pipeline.artifacts.model import ModelFiles
+from pipeline.artifacts.run import fingerprint
+from pipeline.data.convert.canonical import canonical_schema
+from pipeline.data.inputs import Roles
+from pipeline.data.io.scan import scan
+from pipeline.data.splits import Range, slices, spread
 from pipeline.errors import UserError
-from pipeline.inputs import Roles
-from pipeline.logs.canonical import canonical_schema
-from pipeline.logs.scan import scan
-from pipeline.logs.splits import Range, slices, spread
-from pipeline.modelfiles import ModelFiles
 from pipeline.publishing.sampling import can_score, scored_samples
-from pipeline.retraining import health
-from pipeline.retraining.health import Vitals
+from pipeline.retraining import day_stats
+from pipeline.retraining.day_stats import Vitals
 from pipeline.retraining.window import Day
-from pipeline.runfolder import fingerprint
 from pipeline.storage import Location
+from pipeline.storage.documents import DamagedFile, parsing, read_document, with_checksum
 
 FORMAT = 2
 USUAL_DAYS = 7  # the good days that a new one is compared with
@@ -66,7 +66,7 @@ def screen(
         before = [records[other] for other in sorted(records) if other < date]
         later = [one for other, one in vitals.items() if other > date]
         faults = unreadable.get(date) or day_faults(measured, before, later, live_auc)
-        if date in records and health.is_same_traffic(records[date].vitals, measured):
+        if date in records and day_stats.is_same_traffic(records[date].vitals, measured):
             faults = records[date].faults and faults  # a day that was accepted stays so
         records[date] = Record(date, keys[date], measured, faults, label)
     if accept_last and records[today].vitals.sampled:
@@ -88,15 +88,15 @@ def day_faults(
 
     def repeats(record: Record) -> bool:
         other = record.vitals
-        return bool(record.faults and other.sampled) and not health.faults(day, [other])
+        return bool(record.faults and other.sampled) and not day_stats.faults(day, [other])
 
     streak = NEW_NORMAL_DAYS - 1
     has_lasted = len(before) >= streak and all(map(repeats, before[-streak:]))
     # Weekends change how many rows and clicks there are. They do not empty or move a feature.
     is_weekly = len(before) >= WEEK and repeats(before[-WEEK])
-    is_weekly = is_weekly and not health.faults(day, usual, live_auc, volume=False)
-    is_usable = 0 < day.click_rate < 1 and not health.is_inverted(day)
-    return [] if (has_lasted or is_weekly) and is_usable else health.faults(day, usual, live_auc)
+    is_weekly = is_weekly and not day_stats.faults(day, usual, live_auc, volume=False)
+    is_usable = 0 < day.click_rate < 1 and not day_stats.is_inverted(day)
+    return [] if (has_lasted or is_weekly) and is_usable else day_stats.faults(day, usual, live_auc)
 
 
 def _measure(day: Day, roles: Roles, live: ModelFiles | None) -> Vitals:
@@ -108,7 +108,7 @@ def _measure(day: Day, roles: Roles, live: ModelFiles | None) -> Vitals:
     keep = [*canonical_schema(roles.inputs).names, "label"]
     sample = scored_samples(parts, roles.reader, models, SAMPLE_ROWS, keep)["day"]
     seen = live is not None and any(map(live.lineage["seen"].get, map(str, day.files)))
-    return health.measure(sample, log.rows, roles.inputs, was_unseen=not seen)
+    return day_stats.measure(sample, log.rows, roles.inputs, was_unseen=not seen)
 
 
 def _is_record(file: Location) -> bool:

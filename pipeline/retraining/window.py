@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
+from pipeline.config.job import Job, Retrain
+from pipeline.data.io.listing import LogFile, find_files
 from pipeline.errors import UserError
-from pipeline.job import Job, Retrain
-from pipeline.logs.listing import LogFile, find_files
 from pipeline.storage import Location
 
 EARLIEST = date(1900, 1, 1)

@@ -12,9 +12,9 @@ import psutil
 from joblib import cpu_count
 
 from pipeline import progress
+from pipeline.config.job import Train
 from pipeline.errors import RunError, UserError
-from pipeline.job import Train
-from pipeline.localray import init_ray, private_ray
+from pipeline.runtime.private_ray import init_ray, private_ray
 from pipeline.storage import Location
 
 WORKER_BYTES = 1 << 30  # a training process before it holds any table

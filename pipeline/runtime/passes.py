@@ -22,8 +22,8 @@ from ray.data import DataContext, Datasource, ReadTask, read_datasource
 from ray.data.block import BlockMetadata
 
 from pipeline import progress
-from pipeline.allocator import keep_freed_memory
 from pipeline.errors import RunError
+from pipeline.runtime.allocator import keep_freed_memory
 
 STALL_SECONDS = 1800
 MAX_TASKS = 512

@@ -17,15 +17,16 @@ from functools import partial
 from typing import Any
 from unittest.mock import DEFAULT, patch
 
-from pipeline import forkserver, progress, reaper
+from pipeline import progress
+from pipeline.runtime import forkserver, reaper
 
 STORE_SHARE = 0.2  # of memory; Ray spills to disk beyond it
 # TorchRec is not among these, as a process that has touched CUDA cannot fork.
 PRELOADED = (
     "ray.data",
     "pipeline.training.launch",
-    "pipeline.training.trainer",
-    "pipeline.scoring.model",
+    "pipeline.training.ray_train",
+    "pipeline.inference.model",
 )
 
 PRIVATE_ENVIRONMENT = {

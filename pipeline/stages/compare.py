@@ -2,21 +2,22 @@
 
 from typing import Any
 
-from pipeline import progress, stages
-from pipeline.documents import DamagedFile
-from pipeline.inputs import Inputs
-from pipeline.leases import leased
-from pipeline.lineage import has_seen
-from pipeline.modelfiles import ModelFiles
+from pipeline import progress
+from pipeline.artifacts.leases import leased
+from pipeline.artifacts.lineage import has_seen
+from pipeline.artifacts.model import ModelFiles
+from pipeline.artifacts.run import RunFolder
+from pipeline.data.inputs import Inputs
 from pipeline.publishing.against import judge_against
 from pipeline.publishing.gate import paired_change
-from pipeline.runfolder import RunFolder
+from pipeline.stages.split import split_logs
 from pipeline.storage import Location
+from pipeline.storage.documents import DamagedFile
 
 
 def compare_with_live(run: RunFolder, inputs: Inputs, live_run: Location) -> dict[str, Any]:
     """The paired change, on rows that the live model has not trained on if there are any."""
-    parts, roles = stages.split(run, inputs)["test"], inputs.roles
+    parts, roles = split_logs(run, inputs)["test"], inputs.roles
     log = inputs.logs.get("test", inputs.logs["train"])
 
     def compare() -> dict[str, Any]:

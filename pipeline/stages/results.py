@@ -3,13 +3,14 @@
 from typing import Any
 
 from pipeline import __version__, progress
+from pipeline.artifacts.run import FORMAT, RunFolder
+from pipeline.config.job import Job
+from pipeline.data.inputs import Inputs
 from pipeline.domains.discover import Discovery
-from pipeline.fitting import Fitted
-from pipeline.inputs import Inputs
-from pipeline.job import Job
 from pipeline.report.page import run_page
-from pipeline.runfolder import FORMAT, RunFolder
-from pipeline.stages import Profiled, explanation
+from pipeline.stages.partition import explanation
+from pipeline.stages.profile import Profiled
+from pipeline.stages.train import Fitted
 
 _TRAINING_FACTS = (
     *("rows", "rows_per_second", "seconds", "workers", "device", "precision", "recipe"),
@@ -17,7 +18,7 @@ _TRAINING_FACTS = (
 )
 
 
-def write(
+def write_results(
     run: RunFolder,
     job: Job,
     inputs: Inputs,

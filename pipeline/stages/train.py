@@ -4,21 +4,21 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from pipeline import progress
+from pipeline.artifacts.lineage import next_lineage
+from pipeline.artifacts.model import MANIFEST, ModelFiles
+from pipeline.artifacts.run import RunFolder
+from pipeline.config.job import Job
 from pipeline.domains.partition import Partition
 from pipeline.errors import RunError
-from pipeline.job import Job
-from pipeline.lineage import next_lineage
-from pipeline.modelfiles import MANIFEST, ModelFiles
-from pipeline.runfolder import RunFolder
-from pipeline.stages import Profiled
-from pipeline.training import checkpoint
-from pipeline.training.assignment import Assignment, Blueprint, WarmStart
-from pipeline.training.export import export
-from pipeline.training.feed import Preparer, Supply
+from pipeline.models.tables import bytes_per_worker, plan_tables
+from pipeline.stages.profile import Profiled
+from pipeline.training.checkpoint import store
+from pipeline.training.checkpoint.export import export
+from pipeline.training.data.coordinator import Preparer, Supply
+from pipeline.training.hyperparameters import cold_recipe, warm_recipe
 from pipeline.training.launch import Workers
-from pipeline.training.recipe import cold_recipe, warm_recipe
-from pipeline.training.tables import bytes_per_worker, plan_tables
-from pipeline.training.watch import Watch
+from pipeline.training.reporter import Watch
+from pipeline.training.spec import Assignment, Blueprint, WarmStart
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class _BestIsDamaged(RunError):
     pass
 
 
-def fit(
+def train_model(
     run: RunFolder,
     job: Job,
     logs: Profiled,
@@ -82,7 +82,7 @@ class _Fitting:
     def train_and_export(self) -> Fitted:
         training = self.run.once("train", self._train, _training_outcome)
         self.run.once("export", lambda: self._export(training), str)
-        checkpoint.prune(self.assignment.checkpoints, keep=1, also=training["best"])
+        store.prune(self.assignment.checkpoints, keep=1, also=training["best"])
         return Fitted(ModelFiles.at(self.run / "model"), training)
 
     def _train(self) -> dict[str, Any]:
@@ -95,7 +95,7 @@ class _Fitting:
     def _export(self, training: dict[str, Any]) -> str:
         folder, blueprint = self.run / "model", self.assignment.blueprint
         if not (folder / MANIFEST).is_file():
-            best = checkpoint.open_checkpoint(self.assignment.checkpoints / training["best"])
+            best = store.open_checkpoint(self.assignment.checkpoints / training["best"])
             if best is None or not best.is_intact():
                 raise _BestIsDamaged(f"Checkpoint {training['best']} is damaged.")
             trained = [part for part, _ in self.logs.slices("train")]
@@ -107,7 +107,7 @@ class _Fitting:
                 folder,
                 self.job.data.negative_sampling_rate,
                 next_lineage(
-                    self.parent, self.job, self.logs.roles, trained, self.assignment.recipe
+                    self.parent, self.job, self.logs.roles, trained, asdict(self.assignment.recipe)
                 ),
                 self.logs.profile.facts.get("statistics"),
             )

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from pipeline.documents import damaged, parsing
 from pipeline.storage import CHUNK_BYTES, Location, patiently
+from pipeline.storage.documents import damaged, parsing
 
 BLOCK_BYTES = 1 << 20
 OPENING_BLOCKS = 64  # that opening a file checks: all of a small one, and a spread of a large one

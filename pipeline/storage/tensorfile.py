@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.checksums import CheckedFile, CheckedRows, Digest, MappedFile
-from pipeline.documents import damaged, parsing
 from pipeline.storage import CHUNK_BYTES
+from pipeline.storage.checksums import CheckedFile, CheckedRows, Digest, MappedFile
+from pipeline.storage.documents import damaged, parsing
 
 _CODES = {"float32": "F32", "float64": "F64", "int32": "I32", "int64": "I64", "uint64": "U64"}
 _TYPES = {code: np.dtype(name) for name, code in _CODES.items()}

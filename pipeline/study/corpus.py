@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from pipeline.config.job import Job
+from pipeline.data.columns import Columns, id_of, number_of
+from pipeline.data.inputs import Roles, open_inputs
+from pipeline.data.io.reading import read
 from pipeline.domains.axes import quantile_axis
-from pipeline.domains.screening import screen
+from pipeline.domains.selection.columns import screen
 from pipeline.domains.tokens import LEAST_TOKEN_ROWS, token_rows, tokens
 from pipeline.errors import UserError
-from pipeline.inputs import Roles, open_inputs
-from pipeline.job import Job
-from pipeline.logs.columns import Columns, id_of, number_of
-from pipeline.logs.reading import read
 
 MOST_ROWS = 100_000
 LEAST_LABEL_ROWS = 100

@@ -5,17 +5,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pipeline import fitting, progress, stages
+from pipeline import progress, stages
+from pipeline.artifacts.run import RunFolder, fingerprint
+from pipeline.config.job import Domains, Job
+from pipeline.data.columns import Columns
+from pipeline.data.inputs import Inputs
 from pipeline.domains.discover import best_column, discover
 from pipeline.domains.partition import Partition
 from pipeline.errors import UserError
-from pipeline.inputs import Inputs
-from pipeline.job import Domains, Job
-from pipeline.logs.columns import Columns
-from pipeline.runfolder import RunFolder, fingerprint
 from pipeline.stages import Profiled
-from pipeline.training.hire import hire
 from pipeline.training.launch import Workers
+from pipeline.training.start import hire
 
 
 def run_trials(
@@ -29,7 +29,7 @@ def run_trials(
     """For each (partition, tower), a result per seed."""
     results: dict[tuple[str, str], list[dict[str, Any]]] = {pair: [] for pair in pairs}
     with hire(job.train, [run.location, *inputs.places], run.seconds) as workers:
-        logs = stages.profile(run, job, inputs.roles, stages.split(run, inputs))
+        logs = stages.profile_logs(run, job, inputs.roles, stages.split_logs(run, inputs))
         for split, counts in logs.profile.facts["splits"].items():
             if counts["clicks"] in (0, counts["rows"]):
                 raise UserError(
@@ -99,6 +99,8 @@ def _trial(
 def _train_and_score(
     trial: RunFolder, job: Job, logs: Profiled, partition: Partition, workers: Workers
 ) -> dict[str, Any]:
-    metrics = stages.evaluate(trial, logs, fitting.fit(trial, job, logs, partition, workers).model)
+    metrics = stages.evaluate_model(
+        trial, logs, stages.train_model(trial, job, logs, partition, workers).model
+    )
     test = {key: metrics["test"][key] for key in ("rows", "auc", "logloss")}
     return test | {"valid_auc": metrics["valid"]["auc"], "domains": partition.count}

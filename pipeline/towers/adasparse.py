@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pipeline.towers.averages import advance
 from pipeline.towers.dense import Dense, Logit, initial_weight, shapes
 from pipeline.towers.norm import Norm
-from pipeline.towers.rows import Rows
+from pipeline.towers.ops.rows import Rows
 from pipeline.towers.tower import LAYERS, Tower
 
 EMBEDDING_WIDTH = 16

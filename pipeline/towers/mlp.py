@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from pipeline.towers.dense import Dense, Logit, shapes
 from pipeline.towers.norm import Norm
-from pipeline.towers.rows import Rows
+from pipeline.towers.ops.rows import Rows
 from pipeline.towers.tower import LAYERS, Tower
 
 

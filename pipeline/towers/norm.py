@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.towers.averages import advance
-from pipeline.towers.rows import Rows
+from pipeline.towers.ops.rows import Rows
 
 EPSILON = 1e-3
 """Larger than is usual, so that embeddings which are still near zero are not blown up."""

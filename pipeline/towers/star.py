@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.towers.dense import Logit, initial_weight, product, shapes
-from pipeline.towers.grouped import Blocks, star_weight
 from pipeline.towers.norm import PartitionedMomentsNorm, PartitionedNorm
-from pipeline.towers.rows import Rows
+from pipeline.towers.ops.grouped import Blocks, star_weight
+from pipeline.towers.ops.rows import Rows
 from pipeline.towers.tower import LAYERS, Tower
 
 FULL_RANK_DOMAINS = 4

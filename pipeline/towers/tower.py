@@ -7,7 +7,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from pipeline.towers.rows import Rows, SumOverWorkers
+from pipeline.towers.ops.rows import Rows, SumOverWorkers
 
 LAYERS = (256, 128, 64)
 EVALUATION_ROWS = 2048

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pipeline.job import Train
+from pipeline.config.job import Train
 
 ROWS_TO_LEARN_FROM = 5_000_000  # a smaller log is repeated, up to MOST_EPOCHS times
 MOST_EPOCHS = 30

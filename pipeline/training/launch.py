@@ -9,12 +9,12 @@ from ray.exceptions import OutOfMemoryError, RayActorError, WorkerCrashedError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pipeline import progress
-from pipeline.cluster import Crew
 from pipeline.errors import RunError
-from pipeline.passes import STALL_SECONDS, stalled
-from pipeline.training.assignment import Assignment
-from pipeline.training.feed import Feed, Supply
-from pipeline.training.watch import Watch
+from pipeline.runtime.cluster import Crew
+from pipeline.runtime.passes import STALL_SECONDS, stalled
+from pipeline.training.data.coordinator import Feed, Supply
+from pipeline.training.reporter import Watch
+from pipeline.training.spec import Assignment
 
 WIND_DOWN_SECONDS = 60
 _LOST = (RayActorError, WorkerCrashedError, OutOfMemoryError)
@@ -106,6 +106,6 @@ def _gave_up(cause: str) -> RunError:
 
 
 def _fit(feed: Any, crew: Crew, retries: int) -> None:
-    from pipeline.training.trainer import fit
+    from pipeline.training.ray_train import fit
 
     fit(feed, crew, retries)

@@ -15,18 +15,18 @@ import ray
 import torch
 import torch.distributed as dist
 
+from pipeline.data.hashing import mix
 from pipeline.errors import RunError
 from pipeline.features.encoded import Encoded
-from pipeline.logs.hashing import mix
-from pipeline.passes import in_background
-from pipeline.scoring.metrics import Tally
-from pipeline.training import checkpoint
-from pipeline.training.assignment import Assignment
+from pipeline.metrics.accumulator import Tally
+from pipeline.runtime.passes import in_background
+from pipeline.training.checkpoint import store
+from pipeline.training.checkpoint.restore import newest_usable, restore, snapshot, warm_start
 from pipeline.training.curves import write_curves
-from pipeline.training.feed import Stream
-from pipeline.training.learner import Learner
-from pipeline.training.order import padded
-from pipeline.training.restore import newest_usable, restore, snapshot, warm_start
+from pipeline.training.data.coordinator import Stream
+from pipeline.training.data.order import padded
+from pipeline.training.spec import Assignment
+from pipeline.training.step import Learner
 
 AGREE_EVERY_STEPS = 32  # workers compare notes this often; in between, none waits for the host
 CURVE_POINTS = 8  # validations in a run that is long enough to afford them
@@ -161,7 +161,7 @@ class Loop:
             write_curves(self.assignment.curves, state.history)
         if state.step % steps == 0:  # only here has the model seen each row equally often
             if state.best_loss is None or metrics["logloss"] < state.best_loss:
-                state.best = checkpoint.checkpoint_name(state.step, self._attempt)
+                state.best = store.checkpoint_name(state.step, self._attempt)
                 state.best_epoch, state.best_loss = state.step // steps, metrics["logloss"]
                 state.statistics = self.learner.network.tower.statistics()
             self._save()
@@ -181,14 +181,14 @@ class Loop:
     def _save(self) -> None:
         self._finish_upload()
         root = self.assignment.checkpoints
-        folder = root / checkpoint.checkpoint_name(self.state.step, self._attempt)
-        written = checkpoint.write_checkpoint(
+        folder = root / store.checkpoint_name(self.state.step, self._attempt)
+        written = store.write_checkpoint(
             folder, self.rank, self.workers, snapshot(self.learner), asdict(self.state)
         )
 
         def then_prune() -> None:
             written.result()
-            checkpoint.prune(root, KEEP_CHECKPOINTS)
+            store.prune(root, KEEP_CHECKPOINTS)
 
         self._upload = in_background(then_prune) if self.rank == 0 else written
         self._saved_at = time.monotonic()

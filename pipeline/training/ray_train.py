@@ -17,7 +17,7 @@ from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 from ray.util import get_node_ip_address
 
-from pipeline.cluster import Crew
+from pipeline.runtime.cluster import Crew
 from pipeline.training.worker import serve
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pipeline import progress
-from pipeline.training.recipe import Recipe
+from pipeline.training.hyperparameters import Recipe
 
 
 class Watch:

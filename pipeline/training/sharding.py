@@ -18,9 +18,9 @@ from torchrec.distributed.planner.types import PlannerError
 from torchrec.distributed.types import ShardingPlan
 
 from pipeline.errors import UserError
-from pipeline.network import EMBEDDING_SCALE, BagTensors, Network, pool
+from pipeline.models.network import EMBEDDING_SCALE, BagTensors, Network, pool
+from pipeline.models.tables import Table
 from pipeline.training.batch import Batch, Batcher
-from pipeline.training.tables import Table
 
 ROW_WISE_BYTES = 4 << 30  # on GPUs, a table whose column shards would be larger is cut by rows
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline import job
+from pipeline.config import job
 from pipeline.features.encoded import Encoded
+from pipeline.models.tables import Table
 from pipeline.storage import Location
-from pipeline.training.recipe import Recipe
-from pipeline.training.tables import Table
+from pipeline.training.hyperparameters import Recipe
 
 
 @dataclass(frozen=True)

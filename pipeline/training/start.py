@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
-from pipeline.cluster import connect, is_given, local_crew, on_nodes
-from pipeline.job import Train
+from pipeline.config.job import Train
+from pipeline.runtime.cluster import connect, is_given, local_crew, on_nodes
+from pipeline.runtime.fbgemm import require_fbgemm
 from pipeline.storage import Location
-from pipeline.training.fbgemm import require_fbgemm
 
 if TYPE_CHECKING:
     from pipeline.training.launch import Workers

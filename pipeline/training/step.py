@@ -16,10 +16,10 @@ from torchrec.distributed.comm import get_local_size
 from torchrec.distributed.planner import Topology
 
 from pipeline.features.encoded import Encoded
-from pipeline.network import Network
-from pipeline.training.assignment import Blueprint
-from pipeline.training.recipe import Recipe
+from pipeline.models.network import Network
+from pipeline.training.hyperparameters import Recipe
 from pipeline.training.sharding import Replica, SumOverWorkers, Trainable, distribute
+from pipeline.training.spec import Blueprint
 
 DOMAIN_RATE = 5  # a domain's own weights see few rows, so they learn this much faster
 DOMAIN_DECAY = 0.1

@@ -8,10 +8,10 @@ import ray
 import torch.distributed as dist
 from ray.train.torch import get_device
 
-from pipeline.allocator import keep_freed_memory
 from pipeline.errors import RunError
-from pipeline.training.fbgemm import load_fbgemm
-from pipeline.training.threads import tune_threads
+from pipeline.runtime.allocator import keep_freed_memory
+from pipeline.runtime.fbgemm import load_fbgemm
+from pipeline.runtime.threads import tune_threads
 
 
 def serve(config: dict[str, Any]) -> None:

@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pipeline import Model, UserError, checksums, leases
-from pipeline.documents import DamagedFile
-from pipeline.registry import Registry
-from pipeline.retraining.history import list_runs, publish, rollback
+from pipeline import Model, UserError
+from pipeline.artifacts import leases
+from pipeline.artifacts.registry import Registry
+from pipeline.artifacts.run import RunFolder, model_root
+from pipeline.commands.history import list_runs, publish, rollback
 from pipeline.retraining.retention import retire_old_runs
-from pipeline.runfolder import RunFolder, model_root
-from pipeline.storage import Location
-from pipeline.tensorfile import TensorFile
+from pipeline.storage import Location, checksums
+from pipeline.storage.documents import DamagedFile
+from pipeline.storage.tensorfile import TensorFile
 from tests.stored import RUN, night, write_model
 
 ROWS = json.loads((Path(RUN.url).parents[2] / "expected.json").read_text())["rows"]

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from pipeline import UserError
+from pipeline.artifacts.registry import Entry, Registry
+from pipeline.artifacts.run import model_root
+from pipeline.commands.history import list_runs, publish, rollback
+from pipeline.data.columns import Columns
 from pipeline.domains.partition import Partition
-from pipeline.logs.columns import Columns
-from pipeline.registry import Entry, Registry
-from pipeline.retraining.history import list_runs, publish, rollback
 from pipeline.retraining.plan import match_domains
 from pipeline.retraining.retention import retire_old_runs
-from pipeline.runfolder import model_root
 from tests.stored import night
 
 

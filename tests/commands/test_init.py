@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline.drafting import survey
-from pipeline.drafting.draft import draft_job
+from pipeline.commands.init import survey
+from pipeline.commands.init.draft import draft_job
+from pipeline.config.loader import load_job
 from pipeline.errors import UserError
-from pipeline.jobfile import load_job
 
 ROWS = 4000
 

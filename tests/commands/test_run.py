@@ -11,16 +11,16 @@ import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
 from pipeline import Model, run_job
-from pipeline.check import check_job
-from pipeline.drafting.draft import draft_job
+from pipeline.artifacts.run import run_id
+from pipeline.commands.check import check_job
+from pipeline.commands.compare import compare
+from pipeline.commands.init.draft import draft_job
+from pipeline.commands.partition import partition_job
+from pipeline.config.loader import load_job
+from pipeline.data import synthetic
+from pipeline.data.hashing import mix
+from pipeline.data.inputs import open_inputs
 from pipeline.errors import RunError
-from pipeline.inputs import open_inputs
-from pipeline.jobfile import load_job
-from pipeline.logs import synthetic
-from pipeline.logs.hashing import mix
-from pipeline.partitioning import partition_job
-from pipeline.runfolder import run_id
-from pipeline.study.compare import compare
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -90,7 +90,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_on_another_cluster_siz
 ):
     twice = "name=twice", "train.epochs=2", "model.tower=adasparse", "train.checkpoint_steps=90"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pipeline.fitting.export", lambda *_: 1 / 0)
+        patch.setattr("pipeline.stages.train.export", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             run_job(job(*twice))
     (folder,) = Path(job().output).glob("twice/runs/*")
@@ -189,9 +189,9 @@ def test_partition_explains_the_runs_domains_and_writes_them_back(finished, job,
 
 
 def test_an_interrupted_comparison_goes_on_and_shares_its_trials(job, monkeypatch):
-    from pipeline import fitting
+    from pipeline import stages
 
-    fit, fitted = fitting.fit, []
+    fit, fitted = stages.train_model, []
 
     def counting(run, *rest):
         fitted.append(run.id)
@@ -199,7 +199,7 @@ def test_an_interrupted_comparison_goes_on_and_shares_its_trials(job, monkeypatc
             raise KeyboardInterrupt
         return fit(run, *rest)
 
-    monkeypatch.setattr(fitting, "fit", counting)
+    monkeypatch.setattr(stages, "train_model", counting)
     arguments = job("name=compared", "train.batch_size=2000"), 2, ["transfer", "auto"], ["star"]
     with pytest.raises(KeyboardInterrupt):
         compare(*arguments)

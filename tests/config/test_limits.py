@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline import Job, UserError, load_job
-from pipeline.jobfile import MAX_BYTES, dump_job, keys_named
+from pipeline.config.loader import MAX_BYTES, dump_job, keys_named
 from pipeline.retraining.window import default_date, earlier, list_window
 
 CLEAN = "name: ads\ndata: {train: logs, label: click}\nfeatures: {categorical: [user]}\n"

@@ -5,11 +5,11 @@ import jsonschema
 import pytest
 import yaml
 
-from pipeline import UserError, load_job, reference
-from pipeline.demo import demo_job
-from pipeline.jobfile import dump_job
+from pipeline import UserError, load_job
+from pipeline.commands.demo import demo_job
+from pipeline.config.loader import dump_job
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 CLEAN = """name: ads
 data:
   train: [logs]
@@ -102,12 +102,12 @@ def test_a_password_in_a_location_is_refused_and_not_repeated(load, secret):
 )
 def test_the_shipped_jobs_load_and_meet_the_schema(file):
     assert load_job(file).name
-    jsonschema.validate(yaml.safe_load(file.read_text()), reference.schema())
+    jsonschema.validate(yaml.safe_load(file.read_text()), job_reference.schema())
 
 
 def test_the_schema_refuses_an_unknown_key():
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(yaml.safe_load(CLEAN + "modle: {}"), reference.schema())
+        jsonschema.validate(yaml.safe_load(CLEAN + "modle: {}"), job_reference.schema())
 
 
 def test_the_demo_job_file_is_what_the_demo_runs():
@@ -116,5 +116,5 @@ def test_the_demo_job_file_is_what_the_demo_runs():
 
 
 def test_the_generated_reference_is_current():
-    for name, content in reference.files().items():
+    for name, content in job_reference.files().items():
         assert (ROOT / name).read_text() == content, "run `make docs`"

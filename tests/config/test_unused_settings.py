@@ -2,8 +2,8 @@ import inspect
 
 import pytest
 
-from pipeline.job import Domains, Job, Network
-from pipeline.jobfile import dump_job, load_job
+from pipeline.config.job import Domains, Job, Network
+from pipeline.config.loader import dump_job, load_job
 from pipeline.towers import TOWERS
 
 

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pipeline.data.columns import NULL_KEY, Columns
+from pipeline.data.convert.arrays import MAX_LIST_ITEMS, MAX_STRING_BYTES
+from pipeline.data.convert.canonical import canonical
+from pipeline.data.convert.containers import as_table
+from pipeline.data.convert.keys import FEW, text_key
 from pipeline.errors import UserError
-from pipeline.logs.arrays import MAX_LIST_ITEMS, MAX_STRING_BYTES
-from pipeline.logs.canonical import canonical
-from pipeline.logs.columns import NULL_KEY, Columns
-from pipeline.logs.containers import as_table
-from pipeline.logs.keys import FEW, text_key
 
 ID, LIST, TEXT = Columns(ids=("x",)), Columns(lists=("x",)), Columns(texts=("x",))
 NUMBER, NAME = Columns(numbers=("x",)), Columns(names=("x",))

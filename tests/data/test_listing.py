@@ -2,9 +2,9 @@ import os
 
 import pytest
 
+from pipeline.artifacts.run import fingerprint
+from pipeline.data.io.listing import find_files, list_files, would_list
 from pipeline.errors import UserError
-from pipeline.logs.listing import find_files, list_files, would_list
-from pipeline.runfolder import fingerprint
 from pipeline.storage import Location
 
 

@@ -13,14 +13,14 @@ from fsspec.implementations.memory import MemoryFileSystem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pipeline.data.columns import NULL_KEY, Columns
+from pipeline.data.convert.canonical import canonical
+from pipeline.data.io import chunks, reading
+from pipeline.data.io.listing import LogFile, list_files
+from pipeline.data.io.reading import read, read_raw
+from pipeline.data.io.scan import scan
+from pipeline.data.io.unify import conform
 from pipeline.errors import UserError
-from pipeline.logs import pieces, reading
-from pipeline.logs.canonical import canonical
-from pipeline.logs.columns import NULL_KEY, Columns
-from pipeline.logs.listing import LogFile, list_files
-from pipeline.logs.reading import read, read_raw
-from pipeline.logs.scan import scan
-from pipeline.logs.unify import conform
 from pipeline.storage import Location
 
 COLUMNS = Columns(
@@ -145,9 +145,9 @@ def test_only_the_needed_columns_are_fetched(tmp_path):
 def test_pieces_cover_every_row_once_and_in_order(sizes):
     files = [LogFile(Location(f"/{index}"), 1, "") for index in range(len(sizes))]
     position = 0
-    for piece in pieces.cut(zip(files, sizes, strict=True)):
+    for piece in chunks.cut(zip(files, sizes, strict=True)):
         assert piece.start == position
-        assert 0 < piece.rows <= pieces.WHOLE_GROUP_ROWS
+        assert 0 < piece.rows <= chunks.WHOLE_GROUP_ROWS
         for span in piece.spans:
             index = files.index(span.file)
             before = sum(map(sum, sizes[:index])) + sum(sizes[index][: span.groups.start])
@@ -165,7 +165,7 @@ def test_many_tiny_files_share_pieces(tmp_path):
 
 
 def test_one_huge_row_group_is_read_in_ranges(tmp_path):
-    count = 2 * pieces.WHOLE_GROUP_ROWS + 1
+    count = 2 * chunks.WHOLE_GROUP_ROWS + 1
     write(tmp_path / "a", {"n": np.arange(count)}, row_group_size=count, use_dictionary=False)
     assert len(log_at(tmp_path).pieces) == 3
     assert np.array_equal(rows_at(tmp_path, Columns(ids=("n",)))["id:n"], np.arange(count))
@@ -274,7 +274,7 @@ def test_a_store_is_read_through_an_outage(tmp_path, monkeypatch, small_file_byt
 
         return call
 
-    monkeypatch.setattr("pipeline.logs.parquet.SMALL_FILE_BYTES", small_file_bytes)
+    monkeypatch.setattr("pipeline.data.io.parquet.SMALL_FILE_BYTES", small_file_bytes)
     for name in ("cat_file", "_open"):
         monkeypatch.setattr(MemoryFileSystem, name, flaky(getattr(MemoryFileSystem, name)))
     assert_same(rows_at(root), canonical(pa.concat_tables([CLEAN] * 3), COLUMNS))

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline import Job, UserError, stages
-from pipeline.check import check_job
+from pipeline.artifacts.run import RunFolder
+from pipeline.commands.check import check_job
+from pipeline.data.inputs import open_inputs
+from pipeline.data.splits import UnevenSplit, time_cuts
 from pipeline.domains.discover import describe
-from pipeline.inputs import open_inputs
-from pipeline.logs.splits import UnevenSplit, time_cuts
-from pipeline.runfolder import RunFolder
 from pipeline.storage import Location
 
 SHARES = {"train": 0.8, "valid": 0.1, "test": 0.1}
@@ -44,7 +44,7 @@ def run(tmp_path, cluster):
 
 def profile(run, job):
     inputs = open_inputs(job)
-    return stages.profile(run, job, inputs.roles, stages.split(run, inputs))
+    return stages.profile_logs(run, job, inputs.roles, stages.split_logs(run, inputs))
 
 
 def rows_by_time(counts):

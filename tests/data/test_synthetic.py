@@ -5,8 +5,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline.logs import synthetic
-from pipeline.logs.synthetic import DESIGNS, FEATURES, METADATA, Design, generate
+from pipeline.data import synthetic
+from pipeline.data.synthetic import DESIGNS, FEATURES, METADATA, Design, generate
 from pipeline.storage import Location
 
 DEMO = DESIGNS["demo"]

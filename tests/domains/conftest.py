@@ -5,11 +5,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from pipeline.config.job import Domains
+from pipeline.data.columns import Columns
+from pipeline.data.convert.canonical import canonical
+from pipeline.data.synthetic import DESIGNS, generate
 from pipeline.domains.discover import discover
-from pipeline.job import Domains
-from pipeline.logs.canonical import canonical
-from pipeline.logs.columns import Columns
-from pipeline.logs.synthetic import DESIGNS, generate
 
 
 @dataclass(frozen=True)

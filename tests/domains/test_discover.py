@@ -7,7 +7,9 @@ import pyarrow as pa
 import pytest
 from sklearn.metrics import adjusted_mutual_info_score
 
-from pipeline.domains import evidence
+from pipeline.config.job import Domains
+from pipeline.data.columns import Columns
+from pipeline.data.convert.canonical import canonical
 from pipeline.domains.discover import (
     Discovery,
     best_column,
@@ -18,9 +20,6 @@ from pipeline.domains.discover import (
 )
 from pipeline.domains.partition import Partition
 from pipeline.errors import UserError
-from pipeline.job import Domains
-from pipeline.logs.canonical import canonical
-from pipeline.logs.columns import Columns
 
 
 def agreement(partition, log):
@@ -86,7 +85,7 @@ def test_one_block_and_fifty_give_the_same_partition(demo, monkeypatch, settings
         return [pickle.loads(pickle.dumps(work))(block) for block in blocks]
 
     whole = demo.discover(**settings)
-    monkeypatch.setattr(evidence, "BLOCK_ROWS", 1200)
+    monkeypatch.setattr("pipeline.domains.data.BLOCK_ROWS", 1200)
     parts = discover(demo.sample, demo.features, demo.metadata, Domains(**settings), 0, elsewhere)
     assert set(calls) == {50}
     assert len(calls) <= 3

@@ -7,11 +7,11 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import adjusted_mutual_info_score
 
+from pipeline.data.splits import class_rates
+from pipeline.data.synthetic import DESIGNS, METADATA, generate
 from pipeline.domains import estimator
 from pipeline.domains.estimator import DomainPartitioner
 from pipeline.errors import UserError
-from pipeline.logs.splits import class_rates
-from pipeline.logs.synthetic import DESIGNS, METADATA, generate
 
 LOG = generate(replace(DESIGNS["thresholds"], click_rate=0.2), 30_000)
 X, Y = LOG.drop_columns(["click", "shown_at", "true_domain"]), LOG["click"].to_numpy()

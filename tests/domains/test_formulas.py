@@ -7,15 +7,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, zero_one_loss
 from sklearn.naive_bayes import MultinomialNB
 
-from pipeline.domains.difference import difference_scores, group_counts
-from pipeline.domains.evidence import FOLDS, gather, in_memory
-from pipeline.domains.gradients import Term, gradient_sums
+from pipeline.domains.data import FOLDS, gather, in_memory
 from pipeline.domains.logistic import fit_logistic
-from pipeline.domains.mmc import encode_metadata, pair_distances
-from pipeline.domains.screening import screen
-from pipeline.domains.splits import best_split, separation
-from pipeline.domains.transfer import ward_merges
-from pipeline.domains.xing import scatter, xing_metric
+from pipeline.domains.mmc.difference import difference_scores, group_counts
+from pipeline.domains.mmc.metric import encode_metadata, pair_distances
+from pipeline.domains.mmc.xing import scatter, xing_metric
+from pipeline.domains.selection.columns import screen
+from pipeline.domains.transfer.gradients import Term, gradient_sums
+from pipeline.domains.transfer.metric import ward_merges
+from pipeline.domains.transfer.splits import best_split, separation
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from pipeline.data.convert.canonical import canonical
 from pipeline.domains.axes import quantile_axis
 from pipeline.domains.partition import Partition
-from pipeline.logs.canonical import canonical
 
 
 @pytest.fixture(scope="module", params=["none", "column", "mmc", "transfer", "random"])

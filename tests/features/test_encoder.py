@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pipeline.data.columns import Columns
+from pipeline.data.convert.canonical import canonical
 from pipeline.features.encoded import concatenate
 from pipeline.features.encoder import KNOTS, Encoder, fit_knots
 from pipeline.features.vocabulary import fit_vocabulary, reassigned_slots, renew_vocabulary
-from pipeline.logs.canonical import canonical
-from pipeline.logs.columns import Columns
-from pipeline.sums import KeyedSums
+from pipeline.metrics.sums import KeyedSums
 
 COLUMNS = Columns(ids=("a", "b"), lists=("tags",), numbers=("x",))
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)

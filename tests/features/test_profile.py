@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline import UserError, stages
-from pipeline.inputs import open_inputs
-from pipeline.logs import synthetic
-from pipeline.runfolder import RunFolder
+from pipeline.artifacts.run import RunFolder
+from pipeline.data import synthetic
+from pipeline.data.inputs import open_inputs
 from pipeline.storage import Location
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -23,7 +23,7 @@ def profile(job, tmp_path_factory):
             pq.write_table(rows.take(part), folder / f"part-{number}.parquet")
         one = job(f"data.train={folder}/*.parquet", *overrides)
         inputs, run = open_inputs(one), RunFolder(Location.of(folder / "run"))
-        return stages.profile(run, one, inputs.roles, stages.split(run, inputs))
+        return stages.profile_logs(run, one, inputs.roles, stages.split_logs(run, inputs))
 
     return profile
 
@@ -90,7 +90,9 @@ def test_a_file_of_nothing_but_clicks_does_not_thin_the_samples_clicks(job, tmp_
     pq.write_table(log.filter(log["click"].cast(pa.bool_()))[:20], tmp_path / "b")
     one = job(f"data.train={tmp_path}/?", "data.time=null", "domains.sample_rows=2000")
     inputs, run = open_inputs(one), RunFolder(Location.of(tmp_path / "run"))
-    sample = stages.profile(run, one, inputs.roles, stages.split(run, inputs)).profile.sample
+    sample = stages.profile_logs(
+        run, one, inputs.roles, stages.split_logs(run, inputs)
+    ).profile.sample
     assert sample["label"].to_numpy().sum() == pytest.approx(1_000, rel=0.15)
 
 

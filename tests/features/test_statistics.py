@@ -6,12 +6,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from pipeline.data.columns import Columns
+from pipeline.data.convert.canonical import canonical
+from pipeline.data.hashing import flat_keys
 from pipeline.features.encoder import Encoder, fit_knots
 from pipeline.features.statistics import count, drifts, estimate_statistics, fit_statistics
 from pipeline.features.vocabulary import fit_vocabulary
-from pipeline.logs.canonical import canonical
-from pipeline.logs.columns import Columns
-from pipeline.logs.hashing import flat_keys
 
 COLUMNS = Columns(ids=("ad", "user"), lists=("tags",), numbers=("price", "spend", "fans"))
 

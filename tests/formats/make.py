@@ -12,9 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipeline import Model
-from pipeline.jobfile import build_job
-from pipeline.logs import synthetic
-from pipeline.retraining.retrain import retrain
+from pipeline.commands.retrain import retrain
+from pipeline.config.loader import build_job
+from pipeline.data import synthetic
 from pipeline.storage import Location
 
 PLACE = Path("/tmp/mdctr-formats")  # saved files name their locations, so this one is fixed

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from pipeline import Model, load_job
-from pipeline.logs import synthetic
-from pipeline.retraining.history import list_runs
-from pipeline.retraining.retrain import retrain
+from pipeline.commands.history import list_runs
+from pipeline.commands.retrain import retrain
+from pipeline.data import synthetic
 from pipeline.storage import Location
-from pipeline.training.checkpoint import complete_checkpoints
+from pipeline.training.checkpoint.store import complete_checkpoints
 from pipeline.training.loop import State
 from tests.formats.make import DESIGN
 

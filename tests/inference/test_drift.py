@@ -4,11 +4,13 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline import Model, passes
-from pipeline.logs import pieces, synthetic
-from pipeline.predict import predict_logs
+from pipeline import Model
+from pipeline.commands.predict import predict_logs
+from pipeline.data import synthetic
+from pipeline.data.io import chunks
+from pipeline.runtime import passes
 from tests.formats.make import DESIGN
-from tests.scoring.test_rows import RELEASE
+from tests.inference.test_rows import RELEASE
 
 pytestmark = pytest.mark.usefixtures("cluster")
 FRAME = synthetic.generate(DESIGN, 4_000, part=3).to_pandas()
@@ -28,7 +30,7 @@ def test_ids_that_were_floats_get_their_scores_and_no_note(tmp_path):
 def test_a_resumed_command_reports_on_all_its_rows(tmp_path, monkeypatch, capsys):
     cents = np.where(np.arange(len(FRAME)) < 3_000, 100, 1)
     FRAME.assign(price=FRAME.price * cents).to_parquet(tmp_path / "in", row_group_size=1_000)
-    monkeypatch.setattr(pieces, "PIECE_ROWS", 1_000)
+    monkeypatch.setattr(chunks, "PIECE_ROWS", 1_000)
 
     def interrupted(work, items):
         yield from map(work, items[:3])

@@ -8,14 +8,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline import load_job, stages
-from pipeline.inputs import open_inputs
-from pipeline.logs import synthetic
-from pipeline.modelfiles import ModelFiles
-from pipeline.retraining.retrain import retrain
-from pipeline.runfolder import RunFolder
+from pipeline.artifacts.model import ModelFiles
+from pipeline.artifacts.run import RunFolder
+from pipeline.commands.retrain import retrain
+from pipeline.data import synthetic
+from pipeline.data.inputs import open_inputs
 from pipeline.storage import Location
 from tests.formats.make import DESIGN
-from tests.scoring.test_rows import RELEASE
+from tests.inference.test_rows import RELEASE
 
 pytestmark = pytest.mark.usefixtures("cluster")
 ROWS = synthetic.generate(DESIGN, 20_000, 1)
@@ -34,7 +34,7 @@ def profiled(folder, *tables):
         pq.write_table(table, folder / "logs" / str(number))
     job = load_job(JOB, [f"output={folder}", f"data.train={folder}/logs"])
     inputs, run = open_inputs(job), RunFolder(Location.of(folder / "run"))
-    return run, stages.profile(run, job, inputs.roles, stages.split(run, inputs))
+    return run, stages.profile_logs(run, job, inputs.roles, stages.split_logs(run, inputs))
 
 
 def test_files_of_integers_and_of_their_floats_texts_share_one_vocabulary(tmp_path):
@@ -46,7 +46,7 @@ def test_held_out_rows_are_evaluated_as_the_model_reads_them(tmp_path):
     model = ModelFiles.open(Location.of(RELEASE / "ads"))
     digits = spelt(ROWS[:16_000], "{}")
     clean, changed = (
-        stages.evaluate(*profiled(tmp_path / name, digits, spelt(ROWS[16_000:], form)), model)
+        stages.evaluate_model(*profiled(tmp_path / name, digits, spelt(ROWS[16_000:], form)), model)
         for name, form in {"clean": "{}", "changed": "{}.0"}.items()
     )
     assert changed == clean

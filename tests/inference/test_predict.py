@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline import Model, UserError
-from pipeline.logs import synthetic
-from pipeline.predict import predict_logs
+from pipeline.commands.predict import predict_logs
+from pipeline.data import synthetic
 
 ROWS = synthetic.generate(synthetic.DESIGNS["demo"], 5_000, part=7)
 

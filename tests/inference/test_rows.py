@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline import Model, UserError
-from pipeline.logs.canonical import canonical, converted
-from pipeline.logs.columns import Columns
-from pipeline.logs.keys import FEW
+from pipeline.data.columns import Columns
+from pipeline.data.convert.canonical import canonical, converted
+from pipeline.data.convert.keys import FEW
 from pipeline.storage import Location
 
 RELEASE = Path(__file__).parents[1] / "formats" / "0.2.0"

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from pipeline.jobfile import load_job
+from pipeline.config.loader import load_job
 
 ROOT = Path(__file__).parents[2]
 OVERLAYS = sorted(folder.name for folder in (ROOT / "k8s/overlays").iterdir())

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
-from pipeline.scoring.metrics import Tally, group_areas
+from pipeline.metrics.accumulator import Tally, group_areas
 
 
 @pytest.fixture(params=range(3))
@@ -69,7 +69,7 @@ def test_the_scale_of_the_weights_changes_nothing(rows, scale):
 
 
 def test_a_huge_group_is_sent_as_bins_with_the_same_auc(rows):
-    from pipeline.scoring.evaluate import _SCORED, compacted
+    from pipeline.inference.evaluate import _SCORED, compacted
 
     logits, labels, weights, _ = (np.tile(array, 10) for array in rows)
     scored = np.rec.fromarrays([0 * labels, logits, weights, labels, 0 * labels], _SCORED)

@@ -2,7 +2,7 @@ import numpy as np
 import torch
 
 from pipeline.features.encoder import KNOTS
-from pipeline.network import LINE_SCALE, NumberEmbedding
+from pipeline.models.network import LINE_SCALE, NumberEmbedding
 
 
 def test_a_number_is_a_line_plus_steps_between_its_knots_and_a_null_is_apart():

@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from pipeline import Model, UserError, run_job, summary
-from pipeline.jobfile import build_job
-from pipeline.logs.synthetic import write_day
-from pipeline.retraining.history import list_runs, publish
-from pipeline.retraining.retrain import retrain
-from pipeline.run import run_command
+from pipeline import Model, UserError, run_job
+from pipeline.cli import tables
+from pipeline.commands.history import list_runs, publish
+from pipeline.commands.retrain import retrain
+from pipeline.commands.run import run_command
+from pipeline.config.loader import build_job
+from pipeline.data.synthetic import write_day
 from pipeline.storage import Location
 
 USELESS = "features.categorical=noise"
@@ -96,7 +97,7 @@ def test_runs_shows_the_paired_change(team):
     listed = list_runs(team.job())
     (change,) = (one["details"]["against"] for one in listed["runs"] if one["date"])
     assert change["auc_gain"] == pytest.approx(change["auc"] - change["live_auc"])
-    shown = summary.of_history(listed).renderables[0].columns[5]
+    shown = tables.of_history(listed).renderables[0].columns[5]
     assert f"{change['auc_gain']:+.4f}" in map(str, shown.cells)
 
 
@@ -130,7 +131,7 @@ def test_a_damaged_live_model_is_named_and_a_fresh_night_replaces_it(team):
 
 
 def test_settings_and_files_that_a_warm_night_cannot_use_make_it_cold(team):
-    from pipeline.modelfiles import ModelFiles
+    from pipeline.artifacts.model import ModelFiles
     from pipeline.retraining.plan import why_unfit
 
     live = ModelFiles.open(Location.of(team.folder / "ads"))

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from pipeline.lineage import changes
-from pipeline.modelfiles import ModelFiles
+from pipeline.artifacts.lineage import changes
+from pipeline.artifacts.model import ModelFiles
+from pipeline.metrics.accumulator import Tally
 from pipeline.publishing.rules import at_chance, implausible_gain
-from pipeline.scoring.metrics import Tally
 from tests.stored import RUN
 
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 
 from pipeline import UserError
-from pipeline.logs import synthetic
-from pipeline.logs.canonical import canonical
-from pipeline.logs.columns import Columns
-from pipeline.retraining import health
+from pipeline.data import synthetic
+from pipeline.data.columns import Columns
+from pipeline.data.convert.canonical import canonical
+from pipeline.retraining import day_stats
 from pipeline.retraining.screening import Record, day_faults
 from pipeline.retraining.window import default_date, list_window
 
@@ -26,7 +26,7 @@ def vitals(day, rows=20_000, **changes):
     )
     logits = table["click"] + np.random.default_rng(day).normal(size=rows)
     sample = canonical(pa.table(table.assign(**changes)), INPUTS | Columns(label="click"))
-    return health.measure(sample.append_column("logit:live", [logits]), rows, INPUTS)
+    return day_stats.measure(sample.append_column("logit:live", [logits]), rows, INPUTS)
 
 
 @pytest.fixture(scope="module")

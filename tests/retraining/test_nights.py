@@ -8,12 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline import Model
-from pipeline.logs import synthetic
-from pipeline.registry import Entry, Registry
-from pipeline.retraining import night as night_module
-from pipeline.retraining.history import list_runs, publish, rollback
-from pipeline.retraining.retrain import retrain
-from pipeline.runfolder import model_root
+from pipeline.artifacts.registry import Entry, Registry
+from pipeline.artifacts.run import model_root
+from pipeline.commands.history import list_runs, publish, rollback
+from pipeline.commands.retrain import retrain
+from pipeline.data import synthetic
+from pipeline.retraining import run as night_module
 from pipeline.storage import Location
 
 ROWS = 30_000
@@ -114,7 +114,7 @@ def test_a_worse_model_is_rejected_until_an_operator_publishes_it(nights):
 
 
 def test_a_rewritten_day_or_the_schedule_makes_a_cold_start(nights):
-    from pipeline.modelfiles import ModelFiles
+    from pipeline.artifacts.model import ModelFiles
     from pipeline.retraining.plan import why_cold
     from pipeline.retraining.window import list_window
 

@@ -16,10 +16,10 @@ from benchmarks import faults
 from benchmarks.services import ray_nodes
 from benchmarks.workloads import Bench
 from pipeline import Model
-from pipeline.logs import synthetic
+from pipeline.data import synthetic
 from pipeline.storage import Location
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from pipeline.errors import RunError
-from pipeline.training import fbgemm, hire
+from pipeline.runtime import fbgemm
+from pipeline.training import start
 
 CURE = "-m pip install --force-reinstall --no-deps fbgemm-gpu"
 
@@ -52,8 +53,8 @@ def test_a_joined_cluster_s_nodes_are_checked_before_any_stage(cluster, job, mon
     def refuse(use_gpu):
         raise RunError(f"on a node: {os.getpid() != driver}")
 
-    monkeypatch.setattr(hire, "require_fbgemm", refuse)
-    with pytest.raises(RunError) as refusal, hire.hire(job().train, [], {}):
+    monkeypatch.setattr(start, "require_fbgemm", refuse)
+    with pytest.raises(RunError) as refusal, start.hire(job().train, [], {}):
         pass
     assert str(refusal.value) == "on a node: True"
 

@@ -69,8 +69,8 @@ def test_a_container_s_quotas_bound_the_private_ray_and_its_workers(host):
     memory = psutil.virtual_memory().total * 9 // 10  # Ray counts the whole machine's use in it
     for name, value in {"cpu.max": "100000 100000", "memory.max": memory}.items():
         Path(f"/proc/{host.pid}/root/sys/fs/cgroup/{name}").write_text(str(value))
-    script = """import ray, pipeline.cluster
-with pipeline.cluster.connect() as crew:
+    script = """import ray, pipeline.runtime.cluster
+with pipeline.runtime.cluster.connect() as crew:
     print(ray.cluster_resources()["CPU"], crew.threads, crew.memory)"""
     assert host.run("python", "-c", script).split() == ["1.0", "1", str(memory)]
 

@@ -5,7 +5,7 @@ import time
 import numpy as np
 import pytest
 
-from pipeline import passes
+from pipeline.runtime import passes
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

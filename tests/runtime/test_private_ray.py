@@ -13,7 +13,7 @@ from benchmarks.services import wait_until
 SCRIPT = """
 import os, pathlib, sys
 import psutil, ray
-from pipeline.localray import private_ray
+from pipeline.runtime.private_ray import private_ray
 
 sys.path.append(pathlib.Path("notebooks"))
 

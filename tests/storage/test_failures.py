@@ -5,8 +5,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from pipeline import UserError
-from pipeline.logs.listing import LogFile, list_files
-from pipeline.logs.parquet import with_parquet
+from pipeline.data.io.listing import LogFile, list_files
+from pipeline.data.io.parquet import with_parquet
 from pipeline.storage import Location, StorageError, failures, patiently, require_writable, stores
 
 KEY = "bm90LXRoZS1rZXk="

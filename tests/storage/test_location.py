@@ -12,11 +12,11 @@ import pytest
 import safetensors.numpy
 
 from pipeline import UserError
-from pipeline.logs.listing import list_files
-from pipeline.logs.parquet import with_parquet
+from pipeline.data.io.listing import list_files
+from pipeline.data.io.parquet import with_parquet
 from pipeline.storage import Location, require_writable
 from pipeline.storage.stores import PART_BYTES
-from pipeline.tensorfile import Streamed, TensorFile
+from pipeline.storage.tensorfile import Streamed, TensorFile
 
 
 @pytest.mark.parametrize(("written", "size"), [(10, 20), (PART_BYTES + 1000, 2 * PART_BYTES)])
@@ -75,7 +75,7 @@ def test_a_folder_lists_its_own_files_under_its_own_url(folder):
 
 
 def test_parquet_is_read_by_ranges_and_only_as_it_was_listed(folder, monkeypatch):
-    monkeypatch.setattr("pipeline.logs.parquet.SMALL_FILE_BYTES", 0)
+    monkeypatch.setattr("pipeline.data.io.parquet.SMALL_FILE_BYTES", 0)
     table, sink = pa.table({"a": np.arange(50_000), "b": np.ones(50_000)}), pa.BufferOutputStream()
     pq.write_table(table, sink, row_group_size=20_000)
     (folder / "part").write_bytes(memoryview(sink.getvalue()))

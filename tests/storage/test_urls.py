@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline import UserError
+from pipeline.data.io.listing import list_files
 from pipeline.errors import without_password
-from pipeline.logs.listing import list_files
 from pipeline.storage import Location
 
 WITH_SECRETS = [

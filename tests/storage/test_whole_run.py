@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline import Model
-from pipeline.logs import synthetic
+from pipeline.data import synthetic
 from pipeline.storage import Location
 
 

@@ -9,9 +9,11 @@ import pytest
 from rich.console import Console
 from scipy import stats
 
+from pipeline.cli.tables import of_study
+from pipeline.commands import study as paper
+from pipeline.config.loader import build_job
 from pipeline.errors import UserError
-from pipeline.jobfile import build_job
-from pipeline.study import corpus, paper, trials
+from pipeline.study import corpus, trials
 
 
 def reviews(rows, seed):
@@ -101,7 +103,7 @@ def test_the_result_and_its_figure_are_saved(result):
 
 def test_the_table_has_a_line_for_each_partition_and_learner(result):
     console = Console(width=100, record=True)
-    console.print(paper.show(result))
+    console.print(of_study(result))
     lines = [" ".join(line.split()) for line in console.export_text().splitlines()]
     first = result["rows"][0]
     expected = f"ADP + FEDA {100 * first['accuracy']:.2f} {first['marks']}"

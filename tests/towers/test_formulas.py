@@ -7,8 +7,8 @@ import torch
 from torch.testing import assert_close
 
 from pipeline.towers import MLP, AdaSparse, Star
-from pipeline.towers.grouped import stacks
 from pipeline.towers.norm import PRIOR_ROWS
+from pipeline.towers.ops.grouped import stacks
 
 
 def moments(tower, x, domain, p):
@@ -120,7 +120,7 @@ def test_stacking_changes_no_domain_s_result_in_bfloat16(step, monkeypatch, seed
             parameter += 0.15 * torch.randn_like(parameter)
     copy = deepcopy(tower)
     stacked = step(tower, x, domain, forward=mixed)
-    monkeypatch.setattr("pipeline.towers.grouped.STACK_DOMAINS", 1)
+    monkeypatch.setattr("pipeline.towers.ops.grouped.STACK_DOMAINS", 1)
     assert_close(stacked, step(copy, x, domain, forward=mixed), atol=1e-3, rtol=0.02)
 
 

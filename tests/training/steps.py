@@ -11,20 +11,21 @@ import pyarrow as pa
 import torch
 import torch.distributed as dist
 
-from pipeline import job
+from pipeline.config import job
+from pipeline.data.columns import Columns
+from pipeline.data.convert.canonical import canonical
 from pipeline.domains.partition import Partition
 from pipeline.features.encoder import Encoder, fit_knots
 from pipeline.features.vocabulary import fit_vocabulary
-from pipeline.logs.canonical import canonical
-from pipeline.logs.columns import Columns
+from pipeline.models import tables
 from pipeline.storage import Location
-from pipeline.training import checkpoint, tables
-from pipeline.training.assignment import Blueprint, WarmStart
-from pipeline.training.export import export
-from pipeline.training.learner import Learner
-from pipeline.training.order import padded
-from pipeline.training.recipe import cold_recipe
-from pipeline.training.restore import restore, snapshot, warm_start
+from pipeline.training.checkpoint import store
+from pipeline.training.checkpoint.export import export
+from pipeline.training.checkpoint.restore import restore, snapshot, warm_start
+from pipeline.training.data.order import padded
+from pipeline.training.hyperparameters import cold_recipe
+from pipeline.training.spec import Blueprint, WarmStart
+from pipeline.training.step import Learner
 
 BATCH, STEPS = 50, 8
 ROWS = BATCH * (STEPS - 1) + 1  # so that in the last step only one worker has a row
@@ -88,7 +89,7 @@ class Case:
 
     def save(self, folder):
         place = dist.get_rank(), dist.get_world_size()
-        checkpoint.write_checkpoint(folder, *place, snapshot(self.learner), {}).result()
+        store.write_checkpoint(folder, *place, snapshot(self.learner), {}).result()
         dist.barrier()
 
 
@@ -103,11 +104,11 @@ def work(folder, workers):
         shards = [(v.name, v.column) for v in case.learner.views() if v.is_shard]
         results[tower] = {"logits": case.logits(), "shards": shards, "resumed": {}}
         if dist.get_rank() == 0:
-            saved = checkpoint.open_checkpoint(here / "end").saved()
+            saved = store.open_checkpoint(here / "end").saved()
             settled = case.network.model_copy(update=case.learner.network.settled)
             export(saved, case.encoder, case.partition, settled, here / "model", 1.0, {})
         for earlier in range(1, 4):
-            if half := checkpoint.open_checkpoint(folder / f"{tower}-{earlier}" / "half"):
+            if half := store.open_checkpoint(folder / f"{tower}-{earlier}" / "half"):
                 resumed = Case(tower)
                 restore(resumed.learner, half.saved())
                 resumed.train(STEPS // 2, STEPS)

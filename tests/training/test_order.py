@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.features.encoded import Bag, Encoded
-from pipeline.training import order
+from pipeline.training.data import order
 
 
 def steps(counts, batch_size, workers, first_step=0, epoch=0):

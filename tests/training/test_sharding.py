@@ -4,11 +4,12 @@ from collections import Counter
 import pytest
 from torchrec.distributed.planner import Topology
 
-from pipeline import UserError, job
-from pipeline.cluster import Node, fit_crew, local_crew
-from pipeline.network import Network
+from pipeline import UserError
+from pipeline.config import job
+from pipeline.models.network import Network
+from pipeline.models.tables import plan_tables
+from pipeline.runtime.cluster import Node, fit_crew, local_crew
 from pipeline.training.sharding import Replica, Trainable, plan_shards
-from pipeline.training.tables import plan_tables
 
 GB = 10**9
 

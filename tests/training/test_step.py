@@ -10,9 +10,9 @@ import pytest
 from scipy.special import expit
 
 from pipeline import Model
-from tests.training import learners
+from tests.training import steps
 
-each_tower = pytest.mark.parametrize("tower", learners.TOWERS)
+each_tower = pytest.mark.parametrize("tower", steps.TOWERS)
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +20,7 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("learners")
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     subprocess.run(
-        [sys.executable, learners.__file__, folder], check=True, env=environment, timeout=300
+        [sys.executable, steps.__file__, folder], check=True, env=environment, timeout=300
     )
     return folder
 
@@ -58,7 +58,7 @@ def test_a_checkpoint_resumes_on_any_number_of_workers(results, tower, saved, re
 @each_tower
 @pytest.mark.parametrize("workers", [1, 2])
 def test_the_exported_model_scores_as_the_trained_one(folder, results, tower, workers):
-    model, rows = Model.load(folder / f"{tower}-{workers}" / "model"), learners.raw_rows()
+    model, rows = Model.load(folder / f"{tower}-{workers}" / "model"), steps.raw_rows()
     scores = model.predict(rows)
     np.testing.assert_allclose(scores, expit(results(workers)[tower]["logits"]), atol=1e-5, rtol=0)
     alone = [model.predict(rows[row : row + 1])[0] for row in range(20)]
@@ -74,16 +74,16 @@ def test_a_warm_start_into_larger_tables_scores_as_its_parent(results):
 def test_a_warm_start_resets_reassigned_slots_and_new_domains_and_nothing_else(results):
     warm, reset = (results(1)[name]["state"] for name in ("warm", "reset"))
     expected = {
-        ("weights.table_1", 4): [learners.TRAINED_SLOT],
-        ("accumulator.table_1", 0): [learners.TRAINED_SLOT],
+        ("weights.table_1", 4): [steps.TRAINED_SLOT],
+        ("accumulator.table_1", 0): [steps.TRAINED_SLOT],
         ("exp_avg_sq.table_0", 0): [3],
-        ("weights.tower.layers.0.domain_weight", 0): [learners.TRAINED_DOMAIN],
-        ("exp_avg.tower.norm.domain_gamma", 0): [learners.TRAINED_DOMAIN],
+        ("weights.tower.layers.0.domain_weight", 0): [steps.TRAINED_DOMAIN],
+        ("exp_avg.tower.norm.domain_gamma", 0): [steps.TRAINED_DOMAIN],
         ("weights.tower.layers.0.weight", 0): [],
         ("weights.table_3", 0): [],
     }
     for key, rows in expected.items():
         differs = (warm[key] != reset[key]).reshape(len(warm[key]), -1).any(axis=1)
         assert np.flatnonzero(differs).tolist() == rows, key
-    assert not reset["weights.table_1", 4][learners.TRAINED_SLOT].any()
-    assert warm["step.tower.layers.0.weight", 0] == learners.STEPS
+    assert not reset["weights.table_1", 4][steps.TRAINED_SLOT].any()
+    assert warm["step.tower.layers.0.weight", 0] == steps.STEPS

@@ -6,12 +6,12 @@ from glob import has_magic
 
 import yaml
 
-from pipeline.drafting.roles import Judgement, assign_roles
-from pipeline.drafting.survey import Column, survey
+from pipeline.commands.init.roles import Judgement, assign_roles
+from pipeline.commands.init.survey import Column, survey
+from pipeline.data.columns import Columns
+from pipeline.data.io.listing import list_files
+from pipeline.data.io.scan import scan
 from pipeline.errors import UserError
-from pipeline.logs.columns import Columns
-from pipeline.logs.listing import list_files
-from pipeline.logs.scan import scan
 from pipeline.progress import printable
 from pipeline.storage import Location
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.drafting.survey import Column, Survey
-from pipeline.job import MAX_FEATURES, Data
-from pipeline.logs.splits import UnevenSplit, time_cuts
-from pipeline.probability import share_below
+from pipeline.commands.init.survey import Column, Survey
+from pipeline.config.job import MAX_FEATURES, Data
+from pipeline.data.splits import UnevenSplit, time_cuts
+from pipeline.metrics.formulas import share_below
 
 # No honest input predicts clicks this well alone.
 LEAK_AUC = 0.98

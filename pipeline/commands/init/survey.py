@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.data.columns import NULL_KEY, Columns
+from pipeline.data.convert.arrays import is_list, is_text
+from pipeline.data.convert.canonical import canonical
+from pipeline.data.convert.fields import Field
+from pipeline.data.convert.times import PER_SECOND
+from pipeline.data.io.parquet import concurrently
+from pipeline.data.io.reading import fetch
+from pipeline.data.io.scan import Log
 from pipeline.errors import UserError
-from pipeline.logs.arrays import is_list, is_text
-from pipeline.logs.canonical import canonical
-from pipeline.logs.columns import NULL_KEY, Columns
-from pipeline.logs.fields import Field
-from pipeline.logs.parquet import concurrently
-from pipeline.logs.reading import fetch
-from pipeline.logs.scan import Log
-from pipeline.logs.times import PER_SECOND
 
 SAMPLE_ROWS = 100_000
 SAMPLE_CELLS = 10_000_000

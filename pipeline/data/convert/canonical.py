@@ -8,15 +8,15 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from pipeline.logs.arrays import ColumnFault
-from pipeline.logs.columns import Columns, id_of, name_of, number_of
-from pipeline.logs.containers import as_table
-from pipeline.logs.fields import Fields, no_such_column, one_chunk, values_of
-from pipeline.logs.keys import id_keys, id_names, list_keys, without_zero_fractions
-from pipeline.logs.mixed import unmixed
-from pipeline.logs.quantities import labels, numbers, weights
-from pipeline.logs.times import times
-from pipeline.logs.words import word_keys
+from pipeline.data.columns import Columns, id_of, name_of, number_of
+from pipeline.data.convert.arrays import ColumnFault
+from pipeline.data.convert.containers import as_table
+from pipeline.data.convert.fields import Fields, no_such_column, one_chunk, values_of
+from pipeline.data.convert.keys import id_keys, id_names, list_keys, without_zero_fractions
+from pipeline.data.convert.mixed import unmixed
+from pipeline.data.convert.quantities import labels, numbers, weights
+from pipeline.data.convert.times import times
+from pipeline.data.convert.words import word_keys
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ Canonical: TypeAlias = pa.Table | Arrays
 def canonical(
     table: pa.Table, columns: Columns, place: str = "the table", *, fill: bool = False
 ) -> pa.Table:
-    """The table that `pipeline.logs.columns` describes. Errors name `place`.
+    """The table that `pipeline.data.columns` describes. Errors name `place`.
 
     With `fill`, a feature that the table lacks is null, and no error.
     """

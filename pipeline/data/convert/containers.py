@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from pipeline.data.convert.arrays import offsets_of
+from pipeline.data.convert.fields import ambiguous
+from pipeline.data.convert.mixed import mixed
 from pipeline.errors import UserError
-from pipeline.logs.arrays import offsets_of
-from pipeline.logs.fields import ambiguous
-from pipeline.logs.mixed import mixed
 
 _PLACE = "the table"
 _LISTS = (list, tuple, set, frozenset, np.ndarray)

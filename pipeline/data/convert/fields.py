@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.data.convert.arrays import is_list, list_parts, plain
 from pipeline.errors import UserError, did_you_mean
-from pipeline.logs.arrays import is_list, list_parts, plain
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from pipeline.logs.arrays import (
+from pipeline.data.columns import NULL_KEY
+from pipeline.data.convert.arrays import (
     MAX_STRING_BYTES,
     ColumnFault,
     as_bytes,
@@ -24,8 +25,7 @@ from pipeline.logs.arrays import (
     require_short,
     to_numpy,
 )
-from pipeline.logs.columns import NULL_KEY
-from pipeline.logs.times import microseconds
+from pipeline.data.convert.times import microseconds
 
 # Up to this many values, a Python loop costs less than the calls into Arrow's kernels.
 FEW = 40

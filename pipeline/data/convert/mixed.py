@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.logs.arrays import as_bytes, is_text
-from pipeline.logs.columns import NULL_KEY
-from pipeline.logs.keys import id_keys, id_names
-from pipeline.logs.quantities import numbers
+from pipeline.data.columns import NULL_KEY
+from pipeline.data.convert.arrays import as_bytes, is_text
+from pipeline.data.convert.keys import id_keys, id_names
+from pipeline.data.convert.quantities import numbers
 
 _NAME = "mixed"
 

@@ -3,8 +3,16 @@
 import numpy as np
 import pyarrow as pa
 
-from pipeline.logs.arrays import ColumnFault, as_bytes, is_text, plain, quoted, refuse, to_numpy
-from pipeline.logs.times import PER_SECOND, microseconds
+from pipeline.data.convert.arrays import (
+    ColumnFault,
+    as_bytes,
+    is_text,
+    plain,
+    quoted,
+    refuse,
+    to_numpy,
+)
+from pipeline.data.convert.times import PER_SECOND, microseconds
 
 _FLOAT64 = pa.float64()
 _WORDS = {b"": np.nan, b"null": np.nan, b"true": 1.0, b"false": 0.0}

@@ -6,7 +6,15 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
-from pipeline.logs.arrays import ColumnFault, as_bytes, is_text, plain, quoted, refuse, to_numpy
+from pipeline.data.convert.arrays import (
+    ColumnFault,
+    as_bytes,
+    is_text,
+    plain,
+    quoted,
+    refuse,
+    to_numpy,
+)
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.logs.arrays import as_bytes, is_list, is_text, list_parts, offsets_of, plain
-from pipeline.logs.keys import id_keys, id_names
+from pipeline.data.convert.arrays import as_bytes, is_list, is_text, list_parts, offsets_of, plain
+from pipeline.data.convert.keys import id_keys, id_names
 
 # Scripts that put no spaces between words. Each of their characters counts as one.
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from pipeline.logs.listing import LogFile
+from pipeline.data.io.listing import LogFile
 
 PIECE_ROWS = 131_072
 # Parquet cannot seek inside a row group, so each range of one decodes all the rows before it.

@@ -6,13 +6,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.data.columns import Columns
+from pipeline.data.convert.arrays import ColumnFault, is_text
+from pipeline.data.convert.canonical import Conversion, conversions
+from pipeline.data.convert.fields import Field, Fields
+from pipeline.data.io.listing import LogFile
+from pipeline.data.io.parquet import concurrently, with_parquet
 from pipeline.errors import UserError
-from pipeline.logs.arrays import ColumnFault, is_text
-from pipeline.logs.canonical import Conversion, conversions
-from pipeline.logs.columns import Columns
-from pipeline.logs.fields import Field, Fields
-from pipeline.logs.listing import LogFile
-from pipeline.logs.parquet import concurrently, with_parquet
 
 # Writers shorten long strings in statistics, which then are not values of the column.
 _EXACT_STRING_BYTES = 15

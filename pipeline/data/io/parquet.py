@@ -9,8 +9,8 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.data.io.listing import LogFile
 from pipeline.errors import UserError
-from pipeline.logs.listing import LogFile
 from pipeline.storage import patiently
 from pipeline.storage.failures import is_missing, is_refusal
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.data.columns import Columns
+from pipeline.data.convert.canonical import canonical, conversions
+from pipeline.data.convert.fields import Fields
+from pipeline.data.io.chunks import Piece, Span
+from pipeline.data.io.listing import LogFile
+from pipeline.data.io.parquet import concurrently, opened
 from pipeline.errors import UserError
-from pipeline.logs.canonical import canonical, conversions
-from pipeline.logs.columns import Columns
-from pipeline.logs.fields import Fields
-from pipeline.logs.listing import LogFile
-from pipeline.logs.parquet import concurrently, opened
-from pipeline.logs.pieces import Piece, Span
 from pipeline.storage import patiently
 
 BATCH_ROWS = 65_536

@@ -8,17 +8,17 @@ from itertools import takewhile
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from pipeline.data.columns import Columns
+from pipeline.data.convert.arrays import ColumnFault, is_list
+from pipeline.data.convert.canonical import Conversion, conversions
+from pipeline.data.convert.fields import Field, Fields, no_such_column
+from pipeline.data.io.chunks import Piece, cut
+from pipeline.data.io.extremes import check_extremes, fit_floats
+from pipeline.data.io.listing import LogFile
+from pipeline.data.io.parquet import concurrently, with_parquet
+from pipeline.data.io.reading import partition_columns
+from pipeline.data.io.unify import unify, widened_to_float
 from pipeline.errors import UserError
-from pipeline.logs.arrays import ColumnFault, is_list
-from pipeline.logs.canonical import Conversion, conversions
-from pipeline.logs.columns import Columns
-from pipeline.logs.extremes import check_extremes, fit_floats
-from pipeline.logs.fields import Field, Fields, no_such_column
-from pipeline.logs.listing import LogFile
-from pipeline.logs.parquet import concurrently, with_parquet
-from pipeline.logs.pieces import Piece, cut
-from pipeline.logs.reading import partition_columns
-from pipeline.logs.unify import unify, widened_to_float
 
 
 @dataclass

@@ -5,11 +5,11 @@ from functools import reduce
 
 import pyarrow as pa
 
+from pipeline.data.convert.arrays import is_list, is_text, offsets_of
+from pipeline.data.convert.fields import Fields
+from pipeline.data.convert.quantities import numbers
+from pipeline.data.convert.times import PER_SECOND
 from pipeline.errors import UserError
-from pipeline.logs.arrays import is_list, is_text, offsets_of
-from pipeline.logs.fields import Fields
-from pipeline.logs.quantities import numbers
-from pipeline.logs.times import PER_SECOND
 
 _FLOAT_DIGITS = 15
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())

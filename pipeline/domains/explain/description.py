@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.data.columns import Columns, id_of, name_of
+from pipeline.data.hashing import uniform
 from pipeline.domains.axes import levels_of
+from pipeline.domains.explain.rules import RuleFinder
 from pipeline.domains.partition import Partition
-from pipeline.domains.rules import RuleFinder
-from pipeline.logs.columns import Columns, id_of, name_of
-from pipeline.logs.hashing import uniform
 
 EXPLAINED_ROWS = 20_000
 RULE_COLUMNS = 6

@@ -10,8 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from pipeline.domains.evidence import FOLDS, OverBlocks, Shuffled
-from pipeline.probability import log_loss
+from pipeline.domains.data import FOLDS, OverBlocks, Shuffled
+from pipeline.metrics.formulas import log_loss
 
 # TRAINS[t, j, f] says whether fold f trains the model that is tested on fold j, in the trial that
 # holds fold t out altogether. The last trial holds nothing out.

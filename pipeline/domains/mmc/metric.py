@@ -9,11 +9,11 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 
 from pipeline.domains.axes import Axis
-from pipeline.domains.difference import Dimension, difference_scores, group_counts
-from pipeline.domains.evidence import FOLDS, LEAST_INFORMATION, Evidence, Shuffled
+from pipeline.domains.data import FOLDS, LEAST_INFORMATION, Evidence, Shuffled
+from pipeline.domains.mmc.difference import Dimension, difference_scores, group_counts
+from pipeline.domains.mmc.xing import xing_metric
 from pipeline.domains.partition import Centroids, Partition
-from pipeline.domains.transfer import plane
-from pipeline.domains.xing import xing_metric
+from pipeline.domains.transfer.metric import plane
 
 MOST_DIMENSIONS = 96
 MOST_DIRECTIONS = 16

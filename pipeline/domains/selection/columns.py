@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
+from pipeline.data.columns import NULL_KEY, Columns, id_of, number_of
 from pipeline.domains.axes import Axis, frequent_axis, quantile_axis
 from pipeline.errors import UserError
-from pipeline.logs.columns import NULL_KEY, Columns, id_of, number_of
 
 BINS = 256
 MOST_VALUES = 16_384

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from pipeline.domains.evidence import FOLDS, STRIPES, Evidence, Shuffled, pooled_logits
+from pipeline.domains.data import FOLDS, STRIPES, Evidence, Shuffled, pooled_logits
 from pipeline.domains.logistic import fit_logistic
-from pipeline.probability import log_loss, sigmoid
+from pipeline.metrics.formulas import log_loss, sigmoid
 
 JUDGED_ROWS = 120_000
 JUDGED_ENTRIES = 1_200_000

@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from pipeline.config.job import MAX_DOMAINS
 from pipeline.domains.axes import Axis
-from pipeline.domains.evidence import FOLDS, LEAST_INFORMATION, Evidence
-from pipeline.domains.gradients import Directions, Gradients
-from pipeline.domains.judge import NO_GAIN, Judge, Score
-from pipeline.domains.mmc import Differences, MmcMetric
+from pipeline.domains.data import FOLDS, LEAST_INFORMATION, Evidence
+from pipeline.domains.mmc.metric import Differences, MmcMetric
 from pipeline.domains.partition import Partition
-from pipeline.domains.transfer import TransferMetric, mean_gradients, plane
-from pipeline.job import MAX_DOMAINS
+from pipeline.domains.selection.cross_validation import NO_GAIN, Judge, Score
+from pipeline.domains.transfer.gradients import Directions, Gradients
+from pipeline.domains.transfer.metric import TransferMetric, mean_gradients, plane
 
 COUNTS = (2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 14, 16, 20, 24, 32, 48, 64, 96, 128, 192, MAX_DOMAINS)
 SIMPLEST_FIRST = ("none", "column", "transfer", "mmc")

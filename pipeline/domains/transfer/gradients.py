@@ -11,7 +11,7 @@ from itertools import combinations
 
 import numpy as np
 
-from pipeline.domains.evidence import FOLDS, Evidence, Shuffled
+from pipeline.domains.data import FOLDS, Evidence, Shuffled
 
 MOST_DIRECTIONS = 12
 PAIRED_COLUMNS = 8

@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 
 from pipeline.domains.axes import Axis
-from pipeline.domains.evidence import Shuffled
-from pipeline.domains.gradients import Directions
+from pipeline.domains.data import Shuffled
 from pipeline.domains.partition import Partition, Tree
-from pipeline.domains.splits import separation, sums_by
-from pipeline.domains.tree import Branch, Points, as_tree, grow, merged, polished
+from pipeline.domains.transfer.gradients import Directions
+from pipeline.domains.transfer.splits import separation, sums_by
+from pipeline.domains.transfer.tree import Branch, Points, as_tree, grow, merged, polished
 
 MOST_COLUMNS = 8
 POLISH_ROUNDS = 3

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pipeline.towers.dense import product
-from pipeline.towers.rows import Rows
+from pipeline.towers.ops.rows import Rows
 
 TILE = 16
 """Block lengths, and widths on a GPU, are rounded up to a multiple of this."""

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from pipeline import __version__, job
-from pipeline.checksums import checksums_of
-from pipeline.documents import with_checksum
+from pipeline import __version__
+from pipeline.artifacts.model import FORMAT, LINEAGE, MANIFEST, ModelFiles
+from pipeline.config import job
 from pipeline.domains.partition import Partition
 from pipeline.features.encoder import Encoder
-from pipeline.modelfiles import FORMAT, LINEAGE, MANIFEST, ModelFiles
 from pipeline.storage import Location
-from pipeline.tensorfile import Streamed, TensorFile, row_ranges
-from pipeline.training.saved import Saved, block_key
+from pipeline.storage.checksums import checksums_of
+from pipeline.storage.documents import with_checksum
+from pipeline.storage.tensorfile import Streamed, TensorFile, row_ranges
+from pipeline.training.checkpoint.state import Saved, block_key
 
 
 def export(

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from pipeline.modelfiles import ModelFiles
+from pipeline.artifacts.model import ModelFiles
 from pipeline.storage import Location
-from pipeline.training.assignment import WarmStart
-from pipeline.training.checkpoint import Checkpoint, complete_checkpoints, discard
-from pipeline.training.learner import Learner
-from pipeline.training.saved import Block, Saved, block_key
+from pipeline.training.checkpoint.state import Block, Saved, block_key
+from pipeline.training.checkpoint.store import Checkpoint, complete_checkpoints, discard
+from pipeline.training.spec import WarmStart
+from pipeline.training.step import Learner
 
 
 def snapshot(learner: Learner) -> dict[str, np.ndarray]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.tensorfile import Streamed, TensorFile, row_ranges
+from pipeline.storage.tensorfile import Streamed, TensorFile, row_ranges
 
 
 @dataclass(frozen=True)

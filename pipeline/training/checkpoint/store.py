@@ -15,11 +15,11 @@ from typing import IO, Any
 import numpy as np
 import xxhash
 
-from pipeline.documents import DamagedFile, json_checksum, parsing, read_document
-from pipeline.passes import in_background
+from pipeline.runtime.passes import in_background
 from pipeline.storage import CHUNK_BYTES, Location, patiently
-from pipeline.tensorfile import TensorFile, serialise
-from pipeline.training.saved import Saved
+from pipeline.storage.documents import DamagedFile, json_checksum, parsing, read_document
+from pipeline.storage.tensorfile import TensorFile, serialise
+from pipeline.training.checkpoint.state import Saved
 
 FORMAT = 1
 _NAME = re.compile(r"step-\d{10}-[0-9a-f]{8}")

@@ -16,14 +16,14 @@ import pyarrow as pa
 import ray
 from ray.data import TaskPoolStrategy
 
+from pipeline.data.splits import Reader, Slice
 from pipeline.domains.partition import Partition
 from pipeline.features.encoded import Encoded
 from pipeline.features.encoder import Encoder
-from pipeline.logs.splits import Reader, Slice
-from pipeline.passes import in_background, scatter, unpack
-from pipeline.training.assignment import Assignment
-from pipeline.training.order import Window, deal, epoch_windows, local_batches
-from pipeline.training.recipe import Recipe
+from pipeline.runtime.passes import in_background, scatter, unpack
+from pipeline.training.data.order import Window, deal, epoch_windows, local_batches
+from pipeline.training.hyperparameters import Recipe
+from pipeline.training.spec import Assignment
 
 OFFER_SECONDS = 5
 

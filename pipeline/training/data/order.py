@@ -12,8 +12,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from pipeline.config.job import MAX_DOMAINS
 from pipeline.features.encoded import Encoded, concatenate
-from pipeline.job import MAX_DOMAINS
 
 WINDOW_ROWS = 1 << 21
 WINDOW_SLICES = 16  # at least, so that a log sorted by site or time is mixed

@@ -1,0 +1,1 @@
+"""What mdctr stores: models, run folders and the registry."""

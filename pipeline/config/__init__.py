@@ -1,0 +1,1 @@
+"""The job and its file."""

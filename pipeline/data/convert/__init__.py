@@ -1,0 +1,1 @@
+"""Any table, however it stores its values, as the canonical table."""

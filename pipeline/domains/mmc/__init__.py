@@ -1,0 +1,1 @@
+"""The partitioning paper's metric."""

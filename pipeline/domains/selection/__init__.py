@@ -1,0 +1,1 @@
+"""Which columns, method and count to use, by cross-validation."""

@@ -1,0 +1,1 @@
+"""The transfer metric: domains whose gradients differ."""

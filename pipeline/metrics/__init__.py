@@ -1,0 +1,1 @@
+"""Loss, AUC and calibration, as plain functions and mergeable sums."""

@@ -1,0 +1,1 @@
+"""The model in torch: embedding lookup, the network above it, and its tasks."""

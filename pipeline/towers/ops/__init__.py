@@ -1,0 +1,1 @@
+"""Hand-tuned operations that the towers' formulas are computed with."""

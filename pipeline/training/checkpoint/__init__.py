@@ -1,0 +1,1 @@
+"""Training state in files: checkpoints, restoring them, and the export."""

@@ -1,0 +1,1 @@
+"""From chunks of the log to each worker's batches."""
