@@ -57,18 +57,21 @@ def steps(job_file: str, model_folder: str) -> None:
     from pipeline.models.tables import plan_tables
     from pipeline.runtime.threads import tune_threads
     from pipeline.storage import Location
-    from pipeline.training.data.coordinator import Preparer
+    from pipeline.training.data.coordinator import Preprocessor
     from pipeline.training.data.order import padded
-    from pipeline.training.hyperparameters import Recipe
-    from pipeline.training.spec import Blueprint
-    from pipeline.training.step import Learner
+    from pipeline.training.hyperparameters import Hyperparameters
+    from pipeline.training.spec import ModelSpec
+    from pipeline.training.step import TrainStep
 
     model, inputs = ModelFiles.open(Location.of(model_folder)), open_inputs(load_job(job_file))
-    recipe, reader = Recipe(**model.lineage["recipe"]), inputs.roles.reader
-    preparer, size = Preparer(reader, model.encoder(), model.partition, 1.0), recipe.batch_size
+    hyperparameters, reader = Hyperparameters(**model.lineage["recipe"]), inputs.roles.reader
+    preprocessor, size = (
+        Preprocessor(reader, model.encoder(), model.partition, 1.0),
+        hyperparameters.batch_size,
+    )
     batches = []
-    for piece in inputs.logs["train"].pieces[:16]:
-        rows = preparer.examples(read(piece, reader.columns))
+    for chunk in inputs.logs["train"].chunks[:16]:
+        rows = preprocessor.examples(read(chunk, reader.columns))
         for start in range(0, len(rows) - size, size):
             batch = rows[start : start + size]
             batches.append(padded([batch[np.argsort(batch.extra["domain"])]], size))
@@ -76,13 +79,13 @@ def steps(job_file: str, model_folder: str) -> None:
     tune_threads(os.cpu_count(), size)
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     tables = plan_tables(model.table_rows, len(model.inputs.ids), model.network)
-    blueprint = Blueprint(tables, len(model.inputs.numbers), model.partition.count, model.network)
-    learner = Learner(blueprint, recipe, torch.device("cpu"))
-    tensors = list(map(learner.replica.batcher, batches))
-    learner.replica.batcher = lambda batch: batch
-    sum(learner.train(tensors[:30]))
+    model_spec = ModelSpec(tables, len(model.inputs.numbers), model.partition.count, model.network)
+    train_step = TrainStep(model_spec, hyperparameters, torch.device("cpu"))
+    tensors = list(map(train_step.replica.batcher, batches))
+    train_step.replica.batcher = lambda batch: batch
+    sum(train_step.train(tensors[:30]))
     started = time.perf_counter()
-    sum(learner.train(tensors * 2))
+    sum(train_step.train(tensors * 2))
     print(
         json.dumps({"rows_per_second": 2 * len(tensors) * size / (time.perf_counter() - started)})
     )

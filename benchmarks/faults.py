@@ -34,7 +34,7 @@ VICTIMS = {
 TITLES = {
     "reader": ("ray::ReadLogs", "ray::IDLE"),
     "worker": ("ray::RayTrainWorker",),
-    "feed": ("ray::Feed",),
+    "feed": ("ray::DataCoordinator",),
     "controller": ("ray::TrainController",),
 }
 

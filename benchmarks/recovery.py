@@ -48,7 +48,7 @@ def sample_of(design: Design, rows: int) -> pa.Table:
     rates = class_rates(np.bincount(clicks), Domains().sample_rows)
     kept = np.random.default_rng(0).random(rows) < rates[clicks]
     sample = canonical(log.filter(kept), READ)
-    return sample.append_column("stands_for", [1 / rates[clicks[kept]]])
+    return sample.append_column("sample_weight", [1 / rates[clicks[kept]]])
 
 
 def recover(design: Design, sample: pa.Table, metric: str) -> dict[str, float]:

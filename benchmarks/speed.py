@@ -18,7 +18,8 @@ TURNS = 3  # of each side, one after the other, as a virtual machine's speed wan
 
 
 def tower_steps(bench: Bench) -> dict[str, Any]:
-    code = "import json, benchmarks.towers as t, pipeline.runtime.allocator as a; a.keep_freed_memory(); "
+    code = "import json, benchmarks.towers as t, pipeline.runtime.allocator as a; "
+    code += "a.keep_freed_memory(); "
     with patch.dict(os.environ, THREADS_APART):
         return timed([sys.executable, "-c", f"{code}print(json.dumps(t.measure()))"]).result
 

@@ -48,7 +48,7 @@ def has_seen(lineage: dict[str, Any], part: Slice, roles: Roles) -> bool:
     """Whether the model may have trained on some of these rows."""
     # Other inputs give other hashes.
     same_hashes = lineage["signature"]["features"][1] == roles.reader.hashed.to_json()
-    for url in (span.file.location.url for span in part.piece.spans):
+    for url in (span.file.location.url for span in part.chunk.spans):
         if record := lineage["seen"].get(url):
             is_comparable = record["by"] == part.keep.by and (record["by"] == "time" or same_hashes)
             if record["below"] is None or not is_comparable or record["below"] > part.keep.low:
@@ -69,7 +69,7 @@ def next_lineage(
     job: Job,
     roles: Roles,
     trained: Sequence[Slice],
-    recipe: dict[str, Any],
+    hyperparameters: dict[str, Any],
 ) -> dict[str, Any]:
     """`seen` has, by file, its version, and the time or hash below which its rows were seen.
 
@@ -79,10 +79,10 @@ def next_lineage(
     seen = dict(earlier.get("seen", {}))
     for part in trained:
         below = None if math.isinf(part.keep.high) else part.keep.high
-        for span in part.piece.spans:
+        for span in part.chunk.spans:
             entry = {"version": span.file.strong_version, "by": part.keep.by, "below": below}
             seen[span.file.location.url] = entry
-    urls = (span.file.location.url for part in trained for span in part.piece.spans)
+    urls = (span.file.location.url for part in trained for span in part.chunk.spans)
     newest = max(filter(None, map(date_of, urls)), default=None)
     since = earlier.get("since", "")
     if newest and parent:
@@ -93,7 +93,7 @@ def next_lineage(
         "date": newest,
         "cold_date": min(filter(None, (earlier.get("cold_date"), newest)), default=None),
         "signature": signature(job, roles),
-        "recipe": earlier.get("recipe", recipe),
+        "recipe": earlier.get("recipe", hyperparameters),
         "since": since,
         "seen": {url: entry for url, entry in seen.items() if (date_of(url) or since) >= since},
     }

@@ -20,7 +20,7 @@ from pipeline.runtime.fbgemm import require_fbgemm
 from pipeline.storage import require_writable
 from pipeline.training.start import preflight
 
-SAMPLE_PIECES = 4
+SAMPLE_CHUNKS = 4
 
 
 def check_job(job: Job) -> dict[str, Any]:
@@ -33,11 +33,11 @@ def check_job(job: Job) -> dict[str, Any]:
     for note in job.notes():
         progress.note(note)
     if cluster.is_given():
-        with cluster.connect(job.train, [model_root(job), *inputs.places]) as crew:
-            having = "GPU" if crew.use_gpu else "CPU"
-            cluster.on_nodes(partial(require_fbgemm, crew.use_gpu), having=having)
+        with cluster.connect(job.train, [model_root(job), *inputs.places]) as resources:
+            having = "GPU" if resources.use_gpu else "CPU"
+            cluster.on_nodes(partial(require_fbgemm, resources.use_gpu), having=having)
     else:
-        crew = cluster.within_container(cluster.local_crew(job.train))
+        resources = cluster.within_container(cluster.local_resources(job.train))
     with progress.stage("sample") as stage:
         train, features = inputs.logs["train"], inputs.roles.inputs
         splits = {name: round(share * train.rows) for name, share in inputs.shares.items()}
@@ -51,8 +51,8 @@ def check_job(job: Job) -> dict[str, Any]:
         }
         tables = plan_tables([count + 2 for count in ids.values()], len(features.ids), job.model)
         stage.outcome = f"{len(sample):,} rows read and valid"
-    needed = bytes_per_worker(tables, crew.now)
-    crew.require_memory(needed)
+    needed = bytes_per_worker(tables, resources.now)
+    resources.require_memory(needed)
     by_time = "time" if job.data.time else "hash"
     return {
         "rows": sum(log.rows for log in inputs.logs.values()),
@@ -68,8 +68,8 @@ def check_job(job: Job) -> dict[str, Any]:
             for (name, count), table in zip(ids.items(), tables, strict=True)
         },
         "rows_lacking": inputs.lacking,
-        "workers": crew.now,
-        "device": "gpu" if crew.use_gpu else "cpu",
+        "workers": resources.now,
+        "device": "gpu" if resources.use_gpu else "cpu",
         "embedding_bytes_per_worker": needed,
     }
 
@@ -77,10 +77,10 @@ def check_job(job: Job) -> dict[str, Any]:
 def _sample(inputs: Inputs) -> pa.Table:
     columns = inputs.roles.reader.columns
     for split in inputs.logs.keys() - {"train"}:
-        read(inputs.logs[split].pieces[0], columns)
-    pieces = inputs.logs["train"].pieces
-    chosen = np.unique(np.linspace(0, len(pieces) - 1, SAMPLE_PIECES).astype(int))
-    return pa.concat_tables(read(pieces[index], columns) for index in chosen)
+        read(inputs.logs[split].chunks[0], columns)
+    chunks = inputs.logs["train"].chunks
+    chosen = np.unique(np.linspace(0, len(chunks) - 1, SAMPLE_CHUNKS).astype(int))
+    return pa.concat_tables(read(chunks[index], columns) for index in chosen)
 
 
 def _require_shares(inputs: Inputs, rows: pa.Table) -> None:

@@ -15,7 +15,7 @@ from pipeline.data.inputs import open_inputs
 from pipeline.data.io.scan import scan
 from pipeline.domains.partition import Partition
 from pipeline.errors import UserError
-from pipeline.inference.writer import Annotation, Annotator
+from pipeline.inference.writer import AddedColumns, PredictionWriter
 from pipeline.runtime.cluster import connect
 from pipeline.storage import Location
 
@@ -32,10 +32,10 @@ def partition_job(job: Job, output: str | None, domain_column: str) -> dict[str,
         if output:
             log = scan([file for files in inputs.files.values() for file in files])
             names, reads = {domain_column: "--domain-column"}, inputs.roles.metadata
-            annotator = Annotator.prepare(
-                Annotation(names, reads, run.id), log, Location.of(output)
+            writer = PredictionWriter.prepare(
+                AddedColumns(names, reads, run.id), log, Location.of(output)
             )
-            shared.append(annotator.folder)
+            shared.append(writer.folder)
 
     from pipeline import stages
 
@@ -48,10 +48,10 @@ def partition_job(job: Job, output: str | None, domain_column: str) -> dict[str,
             with progress.stage("write") as stage:
                 # Only the profile can tell which columns of text hold integers.
                 reads = replace(reads, integers=logs.profile.integers)
-                annotator = replace(annotator, annotation=Annotation(names, reads, run.id))
-                annotator.write(log, partial(_domains, found.partition))
-                stage.outcome = f"{log.rows:,} rows to {annotator.folder}"
-    return {"domains": stages.explanation(found), "output": output and str(annotator.folder)}
+                writer = replace(writer, added_columns=AddedColumns(names, reads, run.id))
+                writer.write(log, partial(_domains, found.partition))
+                stage.outcome = f"{log.rows:,} rows to {writer.folder}"
+    return {"domains": stages.explanation(found), "output": output and str(writer.folder)}
 
 
 def _domains(partition: Partition, rows: pa.Table) -> tuple[list[np.ndarray], Counter[str]]:

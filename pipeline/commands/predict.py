@@ -17,7 +17,7 @@ from pipeline.errors import UserError
 from pipeline.features.statistics import Counts, drifts
 from pipeline.inference.inputs import columns_of, statistics_of
 from pipeline.inference.scorer import Scorer
-from pipeline.inference.writer import Annotation, Annotator
+from pipeline.inference.writer import AddedColumns, PredictionWriter
 from pipeline.metrics.formulas import sigmoid
 from pipeline.runtime.cluster import connect
 from pipeline.storage import Location
@@ -42,15 +42,15 @@ def _predict(
             raise UserError(f"{log.place}: there are no rows to score.")
         names = {score_column: "--score-column", domain_column: "--domain-column"}
         statistics = statistics_of(files)
-        annotation = Annotation(names, columns_of(files, statistics), files.manifest["id"])
-        annotator = Annotator.prepare(annotation, log, folder)
+        added_columns = AddedColumns(names, columns_of(files, statistics), files.manifest["id"])
+        writer = PredictionWriter.prepare(added_columns, log, folder)
         stage.outcome = f"{log.rows:,} rows in {progress.counted(len(log.files), 'file')}"
     lacking = log.lacking(files.columns)
     for name, rows in lacking.items():
         progress.note(f'{rows:,} rows are in files without "{name}", and score as if it were null.')
     shared = [folder, files.folder, log.files[0].location]
     with connect(shared=shared), progress.stage("predict") as stage:
-        counts = annotator.write(log, partial(_columns, Scorer.of(files)))
+        counts = writer.write(log, partial(_columns, Scorer.of(files)))
         seconds = stage.seconds
         stage.outcome = f"{log.rows / seconds:,.0f} rows/s"
     far = drifts(statistics, counts)

@@ -18,7 +18,7 @@ from pipeline.retraining.retention import retire_old_runs
 from pipeline.retraining.window import Day, default_date, list_window
 from pipeline.storage import require_writable
 from pipeline.storage.documents import DamagedFile
-from pipeline.training.start import hire, preflight
+from pipeline.training.start import preflight, start_workers
 
 
 def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False) -> dict[str, Any]:
@@ -56,16 +56,16 @@ def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False
         if reached and reached > days[-1].date:
             return _skipped(days, f"the live model is of {reached}, a later day")
         seconds: dict[str, float] = {}
-        with hire(job.train, [registry.root, *inputs.places], seconds) as workers:
+        with start_workers(job.train, [registry.root, *inputs.places], seconds) as workers:
             workers.warm_up()
             from pipeline.retraining.run import (
-                Night,
+                RetrainRun,
                 open_live,  # while the workers start
             )
 
             model = open_live(registry.run_folder(live), cold) if live else None
             known = inputs.with_integers(columns_of(model).integers if model else ())
-            night = Night(job, days, known, registry, model, key)
+            night = RetrainRun(job, days, known, registry, model, key)
             if (entry := night.work(workers, cold, accept, seconds)) is None:
                 return _skipped(
                     days, "the live model has already trained on this day; try the next"

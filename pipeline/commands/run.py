@@ -13,7 +13,7 @@ from pipeline.publishing.live import require_usable, require_usable_on_cluster
 from pipeline.publishing.manual import Outcome, settle
 from pipeline.report.text import publication_lines
 from pipeline.runtime.cluster import connect
-from pipeline.training.start import hire, preflight
+from pipeline.training.start import preflight, start_workers
 
 if TYPE_CHECKING:
     from pipeline.training.launch import Workers
@@ -57,7 +57,7 @@ def _run(job: Job, fresh: bool, publish: bool | None) -> tuple[dict[str, Any], O
         progress.note(note)
     shared = [run.location, *inputs.places]
     if not run.is_finished:
-        with hire(job.train, shared, run.seconds) as workers:
+        with start_workers(job.train, shared, run.seconds) as workers:
             _run_stages(run, job, inputs, workers)
             outcome = _compare_and_settle(run, inputs, registry, publish)
         return run.metrics(), outcome

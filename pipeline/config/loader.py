@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from pipeline.config.job import Job
 from pipeline.errors import UserError, did_you_mean
-from pipeline.storage import Location, patiently
+from pipeline.storage import Location, with_retries
 
 MAX_BYTES = 4 << 20
 MAX_VALUES = 100_000
@@ -93,7 +93,7 @@ def load_job(path: str | PathLike[str], overrides: Iterable[str] = ()) -> Job:
         problem = "this is a folder, and not a job file" if file.children() else "no such job file"
         cure = did_you_mean(file.name, beside) or " `mdctr init` writes one from your logs."
         raise UserError(f"{path}: {problem}.{cure}")
-    text = patiently(file, partial(_first_bytes, file, MAX_BYTES + 1))
+    text = with_retries(file, partial(_first_bytes, file, MAX_BYTES + 1))
     if len(text) > MAX_BYTES:
         raise UserError(
             f"{path}: a job file may have {MAX_BYTES >> 20} MiB. Check that this is the job, and "

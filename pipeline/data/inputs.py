@@ -169,8 +169,8 @@ def _roles(job: Job, log: Log) -> Roles:
 
 def _holds_fractions(log: Log, name: str) -> bool:
     """pandas stores whole ids as floats when some are null, so the type alone cannot tell."""
-    for index in sorted({0, len(log.pieces) // 2, len(log.pieces) - 1}):
-        numbers = read(log.pieces[index], Columns(numbers=(name,)))[number_of(name)].to_numpy()
+    for index in sorted({0, len(log.chunks) // 2, len(log.chunks) - 1}):
+        numbers = read(log.chunks[index], Columns(numbers=(name,)))[number_of(name)].to_numpy()
         if (np.modf(numbers[np.isfinite(numbers)])[0] != 0).any():
             return True
     return False

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from pipeline.data.columns import Columns
 from pipeline.data.hashing import row_hash, uniform
-from pipeline.data.io.chunks import Piece
+from pipeline.data.io.chunks import Chunk
 from pipeline.data.io.reading import read
 from pipeline.data.io.scan import Log
 from pipeline.errors import UserError
@@ -40,12 +40,12 @@ class Range:
 
 @dataclass(frozen=True)
 class Slice:
-    piece: Piece
+    chunk: Chunk
     keep: Range
 
 
 Splits = Mapping[str, Sequence[Slice]]
-Visit = tuple[Piece, list[tuple[str, int, Range]]]  # a piece, and (split, index in it, range)s
+Visit = tuple[Chunk, list[tuple[str, int, Range]]]  # a piece, and (split, index in it, range)s
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,13 @@ class Reader:
     hashed: Columns
 
     def read(self, part: Slice) -> pa.Table:
-        return next(self.visit((part.piece, [("", 0, part.keep)])))[2]
+        return next(self.visit((part.chunk, [("", 0, part.keep)])))[2]
 
     def visit(self, visit: Visit) -> Iterator[tuple[str, int, pa.Table, np.ndarray]]:
         """Reads a piece once: each slice's split, index, rows and their ordinals in the log."""
-        piece, wanted = visit
-        rows = read(piece, self.columns)
-        ordinals = np.arange(piece.start, piece.start + len(rows))
+        chunk, wanted = visit
+        rows = read(chunk, self.columns)
+        ordinals = np.arange(chunk.start, chunk.start + len(rows))
         positions = cache(partial(self._positions, rows))
         for split, index, keep in wanted:
             if keep.is_everything:
@@ -78,7 +78,7 @@ class Reader:
 
 
 def slices(log: Log, keep: Range) -> list[Slice]:
-    return [Slice(piece, keep) for piece in log.pieces]
+    return [Slice(chunk, keep) for chunk in log.chunks]
 
 
 def spread(parts: Sequence[Slice], most: int) -> Sequence[Slice]:
@@ -91,13 +91,13 @@ def visits(splits: Splits) -> list[Visit]:
     by_piece: dict[int, Visit] = {}
     for split, parts in splits.items():
         for index, part in enumerate(parts):
-            visit = by_piece.setdefault(id(part.piece), (part.piece, []))
+            visit = by_piece.setdefault(id(part.chunk), (part.chunk, []))
             visit[1].append((split, index, part.keep))
     return list(by_piece.values())
 
 
 def expected_rows(parts: Sequence[Slice]) -> float:
-    return max(1.0, sum(part.piece.rows * part.keep.share for part in parts))
+    return max(1.0, sum(part.chunk.rows * part.keep.share for part in parts))
 
 
 def sampling_draws(ordinals: np.ndarray) -> np.ndarray:
@@ -116,14 +116,14 @@ def traffic_weights(rows: pa.Table, negative_sampling_rate: float) -> np.ndarray
     return weights * rows["weight"].to_numpy() if "weight" in rows.column_names else weights
 
 
-def sample_times(pieces: Sequence[Piece], columns: Columns, rate: float) -> np.ndarray:
+def sample_times(chunks: Sequence[Chunk], columns: Columns, rate: float) -> np.ndarray:
     only_time = Columns(time=columns.time, time_unit=columns.time_unit)
     return np.concatenate(
         [
-            read(piece, only_time)["time"].to_numpy()[
-                sampling_draws(np.arange(piece.start, piece.start + piece.rows)) < rate
+            read(chunk, only_time)["time"].to_numpy()[
+                sampling_draws(np.arange(chunk.start, chunk.start + chunk.rows)) < rate
             ]
-            for piece in pieces
+            for chunk in chunks
         ]
     )
 
@@ -174,7 +174,7 @@ def require_hash_share(split: str, parts: Sequence[Slice], rows: Sequence[int], 
     for part, count in zip(parts, rows, strict=True):
         if part.keep.by == "hash" and not part.keep.is_everything:
             got += count
-            wanted += part.piece.rows * (min(part.keep.high, 1) - max(part.keep.low, 0))
+            wanted += part.chunk.rows * (min(part.keep.high, 1) - max(part.keep.low, 0))
     if _is_far_short(split, got, wanted):
         raise UnevenSplit(
             f"{place}: the {split} split would get {got:,.0f} rows where about {wanted:,.0f} were "

@@ -80,7 +80,7 @@ def _exactly_summable(values: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class DiscoveryData:
     """What every metric is learned from."""
 
     axes: tuple[Axis, ...]
@@ -107,13 +107,13 @@ def coarse_groups(axis: Axis, level_rows: np.ndarray, groups: int) -> np.ndarray
     return np.minimum(np.argsort(np.argsort(-level_rows, kind="stable")), groups)
 
 
-def gather(
+def prepare_data(
     sample: pa.Table,
     features: Columns,
     axes: tuple[Axis, ...],
     seed: int,
     over_blocks: OverBlocks = in_memory,
-) -> Evidence:
+) -> DiscoveryData:
     """Thins and shuffles the sample, encodes it, and fits the pooled model."""
     # If the metadata were features here, a click rate that varies with it would pass for domains.
     own = _without(features, {axis.column for axis in axes})
@@ -134,7 +134,7 @@ def gather(
         (ordinals * STRIPES // len(sample)).astype(np.int8),
         uniform(ordinals, seed + (0xD2 << 40)).astype(np.float32),
     )
-    return Evidence(axes, rows, inputs, seed, over_blocks)
+    return DiscoveryData(axes, rows, inputs, seed, over_blocks)
 
 
 def _without(features: Columns, names: set[str]) -> Columns:

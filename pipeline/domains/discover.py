@@ -1,8 +1,8 @@
 """Domain discovery, from a sample of training rows to an explained partition.
 
 `sample` is a canonical table in log order. It has `label`, the columns of `features` and
-`metadata`, `name:` columns for `metadata.ids`, and `stands_for`: the number of training rows that
-each sampled row represents. It may have `traffic_weight`: what each of those counts for in shares
+`metadata`, `name:` columns for `metadata.ids`, and `sample_weight`: the number of training rows
+that each sampled row represents. It may have `traffic_weight`: what each of those counts for in shares
 and click rates, given the job's weights and negative sampling.
 """
 
@@ -16,10 +16,10 @@ from threadpoolctl import threadpool_limits
 from pipeline.config.job import MAX_DOMAINS, Domains
 from pipeline.data.columns import Columns
 from pipeline.domains.axes import Axis
-from pipeline.domains.data import FOLDS, OverBlocks, gather, in_memory
+from pipeline.domains.data import FOLDS, OverBlocks, in_memory, prepare_data
 from pipeline.domains.explain.description import Discovery, describe
 from pipeline.domains.partition import Partition
-from pipeline.domains.selection.columns import screen
+from pipeline.domains.selection.columns import usable_axes
 from pipeline.domains.selection.search import (
     ONE_DOMAIN,
     TRIED_COLUMNS,
@@ -55,7 +55,7 @@ def discover(
     over_blocks: OverBlocks = in_memory,
 ) -> Discovery:
     """The partition that `settings` asks for, and the evidence for it."""
-    axes, notes = screen(sample, metadata)
+    axes, notes = usable_axes(sample, metadata)
     partition = Partition.single()
     candidates: list[Candidate] = []
     if axes and settings.column:
@@ -75,7 +75,7 @@ def discover(
 
 def best_column(sample: pa.Table, features: Columns, metadata: Columns, seed: int) -> Partition:
     """The paper's 1-Best: the categorical column that cross-validates best, even if it loses."""
-    search = _search(sample, features, screen(sample, metadata)[0], seed)
+    search = _search(sample, features, usable_axes(sample, metadata)[0], seed)
     if search is None:
         return Partition.single()
     return search.partition(max(search.columns(), key=lambda c: c.score.gain, default=ONE_DOMAIN))
@@ -91,7 +91,7 @@ def partitions_by_count(
     loss: str = "logloss",
 ) -> list[Partition]:
     """A partition for each count, or as near as the metadata allows, from one fitted metric."""
-    search = _search(sample, features, screen(sample, metadata)[0], seed, loss)
+    search = _search(sample, features, usable_axes(sample, metadata)[0], seed, loss)
     if search is None:
         return [Partition.single() for _ in counts]
     metric = search.metric(method, max(counts))
@@ -111,12 +111,12 @@ def is_better(
     A learned `new` has seen these rows. So its method and count must also win when they are
     fitted again without the rows that judge them.
     """
-    search = _search(sample, features, screen(sample, metadata)[0], seed)
+    search = _search(sample, features, usable_axes(sample, metadata)[0], seed)
     if search is None:
         return False
-    judged = search.judge.rows.ordinals
+    judged = search.validator.rows.ordinals
     new_score, old_score = (
-        search.judge.score([p.assign(sample)[judged]] * FOLDS, len(set(p.domains)))
+        search.validator.score([p.assign(sample)[judged]] * FOLDS, len(set(p.domains)))
         for p in (new, old)
     )
     if not (new_score - old_score).is_real:
@@ -138,8 +138,8 @@ def _search(
     """None where there is nothing to learn from."""
     if not axes or np.bincount(sample["label"].to_numpy(), minlength=2).min() < LEAST_LABEL_ROWS:
         return None
-    evidence = gather(sample, features, axes, seed, over_blocks)
-    return Search(evidence, loss) if evidence.rows.x.nnz else None
+    data = prepare_data(sample, features, axes, seed, over_blocks)
+    return Search(data, loss) if data.rows.x.nnz else None
 
 
 def _select(search: Search, settings: Domains) -> tuple[Partition, list[Candidate]]:

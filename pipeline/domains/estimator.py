@@ -85,7 +85,7 @@ class DomainPartitioner(BaseEstimator):
         kept = np.random.default_rng(self.random_state).random(len(labels)) < rates
         sample = canonical(table.filter(kept), replace(features, names=metadata.ids), "X")
         sample = sample.append_column("label", [labels[kept]])
-        sample = sample.append_column("stands_for", [1 / rates[kept]])
+        sample = sample.append_column("sample_weight", [1 / rates[kept]])
         self.discovery_ = discover(sample, features, metadata, settings, self.random_state)
         self.n_domains_ = self.discovery_.partition.count
         self.rules_ = [domain["rule"] for domain in self.discovery_.domains]

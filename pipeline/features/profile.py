@@ -26,14 +26,14 @@ from pipeline.features.encoder import Encoder, fit_knots
 from pipeline.features.statistics import fit_statistics
 from pipeline.features.summary import Summariser, Summary, count_labels, text_columns
 from pipeline.features.vocabulary import fit_vocabulary, renew_vocabulary
-from pipeline.runtime.passes import bundled, gather
+from pipeline.runtime.passes import bundled, map_tasks
 from pipeline.storage import Location
 from pipeline.storage.checksums import CheckedFile, checksums_of
 from pipeline.storage.documents import parsing, read_document, with_checksum
 from pipeline.storage.tensorfile import TensorFile
 
 VALID_ROWS = 131_072  # watched during training; the reported metrics use every row
-GLANCED_PIECES = 32
+GLANCED_CHUNKS = 32
 KNOT_ROWS = 100_000
 SAMPLE_CELLS = 20_000_000  # a wide log gets a shorter sample
 _ENCODER, _CHECKSUMS = "encoder.safetensors", "checksums.json"
@@ -43,7 +43,7 @@ _SAMPLES = "sample.arrow", "valid.arrow"
 @dataclass(frozen=True)
 class Profile:
     encoder: Encoder
-    sample: pa.Table  # canonical training rows, each with the number that it `stands_for`
+    sample: pa.Table  # canonical training rows, each with the number that it `sample_weight`
     valid: pa.Table
     facts: dict[str, Any]  # JSON: `splits`, `features` and `statistics`
 
@@ -103,7 +103,7 @@ def build_profile(
         valid_rate=VALID_ROWS / expected_rows(splits["valid"]),
     )
     summary = Summary(summarise.capacity, size, summarise.train_rates)
-    for part in gather(summarise, bundled(visits(splits))):
+    for part in map_tasks(summarise, bundled(visits(splits))):
         summary.merge(part)
     counts = {split: _count(summary, splits, split, roles) for split in splits}
     sample, uniform = _samples(summary, counts["train"]["rows"], size)
@@ -152,7 +152,7 @@ def _valid_again(
     """The validation sample as the model will read it: "7.0" there may be training's 7."""
     reader = summarise.reader
     reader = replace(reader, columns=replace(reader.columns, integers=integers))
-    parts = gather(replace(summarise, reader=reader), bundled(visits({"valid": valid})))
+    parts = map_tasks(replace(summarise, reader=reader), bundled(visits({"valid": valid})))
     return pa.concat_tables(table for part in parts for table in part.valid).combine_chunks()
 
 
@@ -161,8 +161,8 @@ def _first_rates(train: Sequence[Slice], label: str, size: int) -> np.ndarray:
     rate = 1.25 * size / expected_rows(train)
     if rate >= 1:
         return np.ones(2)
-    pieces = [part.piece for part in spread(train, GLANCED_PIECES)]
-    counts = np.ones(2) + sum(gather(partial(count_labels, label=label), bundled(pieces)))
+    chunks = [part.chunk for part in spread(train, GLANCED_CHUNKS)]
+    counts = np.ones(2) + sum(map_tasks(partial(count_labels, label=label), bundled(chunks)))
     return np.minimum(1, rate * counts.sum() / counts)
 
 
@@ -197,5 +197,5 @@ def _samples(summary: Summary, rows: int, size: int) -> tuple[pa.Table, pa.Table
     rates = np.minimum(summary.rates, class_rates(totals, size))
     kept = draws < rates[labels]
     sample = drawn.filter(kept).drop_columns("draw")
-    sample = sample.append_column("stands_for", [1 / rates[labels[kept]]]).combine_chunks()
+    sample = sample.append_column("sample_weight", [1 / rates[labels[kept]]]).combine_chunks()
     return sample, drawn.filter(draws < min(*summary.rates, KNOT_ROWS / rows))

@@ -10,14 +10,14 @@ import pyarrow as pa
 from pipeline.data.columns import NULL_KEY, Columns, id_of, number_of
 from pipeline.data.convert.keys import are_integers
 from pipeline.data.hashing import flat_keys
-from pipeline.data.io.chunks import Piece
+from pipeline.data.io.chunks import Chunk
 from pipeline.data.io.reading import read
 from pipeline.data.splits import Reader, Visit, sampling_draws
 from pipeline.metrics.sums import KeyedSums
 
 
-def count_labels(pieces: Sequence[Piece], label: str) -> np.ndarray:
-    labels = [read(piece, Columns(label=label))["label"].to_numpy() for piece in pieces]
+def count_labels(chunks: Sequence[Chunk], label: str) -> np.ndarray:
+    labels = [read(chunk, Columns(label=label))["label"].to_numpy() for chunk in chunks]
     return np.bincount(np.concatenate(labels), minlength=2)
 
 

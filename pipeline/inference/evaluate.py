@@ -14,8 +14,14 @@ from pipeline.data.columns import NULL_KEY, id_of
 from pipeline.data.hashing import mix
 from pipeline.data.splits import Reader, Slice, Visit, visits
 from pipeline.inference.scorer import Scorer
-from pipeline.metrics.accumulator import BINS, LOGIT_LIMIT, Tally, group_areas, logit_bins
-from pipeline.runtime.passes import bundled, gather, scatter, unpack
+from pipeline.metrics.accumulator import (
+    BINS,
+    LOGIT_LIMIT,
+    MetricAccumulator,
+    group_areas,
+    logit_bins,
+)
+from pipeline.runtime.passes import bundled, map_tasks, map_to_refs, unpack
 
 BUCKET_ROWS = 1 << 20  # GAUC needs each group's rows together, so rows meet in buckets by group
 LARGE_GROUP_ROWS = 5_000
@@ -34,16 +40,16 @@ def evaluate(
     rows = sum(count for parts in splits.values() for _, count in parts)
     buckets = -(-rows // BUCKET_ROWS) if group else 0
     tasks = bundled(visits({name: [part for part, _ in parts] for name, parts in splits.items()}))
-    tallies: dict[str, Tally] = defaultdict(Tally)
+    accumulators: dict[str, MetricAccumulator] = defaultdict(MetricAccumulator)
     by_task = []
     work = _Score(scorer, reader, group, buckets)
-    for done, (tally_parcel, *bucket_parcels) in enumerate(scatter(work, tasks, 1 + buckets), 1):
+    for done, (metrics_ref, *bucket_refs) in enumerate(map_to_refs(work, tasks, 1 + buckets), 1):
         progress.update(f"{done / len(tasks):.0%}")
-        for split, tally in unpack(tally_parcel).items():
-            tallies[split].merge(tally)
-        by_task.append(bucket_parcels)
+        for split, accumulator in unpack(metrics_ref).items():
+            accumulators[split].merge(accumulator)
+        by_task.append(bucket_refs)
     grouped: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((MAX_DOMAINS + 1, 2)))
-    for sums in gather(_sum_groups, list(zip(*by_task, strict=True))) if buckets else ():
+    for sums in map_tasks(_sum_groups, list(zip(*by_task, strict=True))) if buckets else ():
         for split, part in sums.items():
             grouped[split] += part
 
@@ -52,13 +58,15 @@ def evaluate(
         return {"gauc": total / weight if weight else None}
 
     return {
-        split: tally.overall()
+        split: accumulator.overall()
         | gauc(split, MAX_DOMAINS)
         | {
-            "by_domain": {str(k): one | gauc(split, k) for k, one in tally.by_domain().items()},
-            "calibration_curve": tally.calibration_curve(),
+            "by_domain": {
+                str(k): one | gauc(split, k) for k, one in accumulator.by_domain().items()
+            },
+            "calibration_curve": accumulator.calibration_curve(),
         }
-        for split, tally in tallies.items()
+        for split, accumulator in accumulators.items()
     }
 
 
@@ -71,20 +79,20 @@ class _Score:
 
     def __call__(self, task: Sequence[Visit]) -> list[dict[str, Any]]:
         """Tallies by split, then for each bucket its scored rows by split."""
-        tallies: dict[str, Tally] = defaultdict(Tally)
+        accumulators: dict[str, MetricAccumulator] = defaultdict(MetricAccumulator)
         scored = defaultdict(list)
         for visit in task:
             for split, _, rows, _ in self.reader.visit(visit):
                 logits, domains = self.scorer(rows)
                 labels, weights = self.scorer.outcomes(rows)
-                tallies[split].merge(Tally.of(logits, labels, weights, domains))
+                accumulators[split].merge(MetricAccumulator.of(logits, labels, weights, domains))
                 if self.group:
                     groups = rows[id_of(self.group)].to_numpy()
                     part = np.rec.fromarrays([groups, logits, weights, labels, domains], _SCORED)
                     scored[split].append(part[groups != NULL_KEY])
         dealt = {split: self._deal(np.concatenate(parts)) for split, parts in scored.items()}
         buckets = ({split: dealt[split][index] for split in dealt} for index in range(self.buckets))
-        return [tallies, *buckets]
+        return [accumulators, *buckets]
 
     def _deal(self, scored: np.ndarray) -> list[np.ndarray]:
         scored = compacted(scored)
@@ -106,11 +114,11 @@ def compacted(scored: np.ndarray) -> np.ndarray:
     return np.concatenate([scored[~is_large], merged])
 
 
-def _sum_groups(parcels: Sequence[ray.ObjectRef]) -> dict[str, np.ndarray]:
+def _sum_groups(refs: Sequence[ray.ObjectRef]) -> dict[str, np.ndarray]:
     """By split: (weighted AUCs, weights) summed for each domain, and in the last row for all."""
     parts: dict[str, list[np.ndarray]] = defaultdict(list)
-    for parcel in parcels:
-        for split, scored in unpack(parcel).items():
+    for ref in refs:
+        for split, scored in unpack(ref).items():
             parts[split].append(scored)
     sums = {}
     for split, arrays in parts.items():

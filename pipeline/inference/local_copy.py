@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from pipeline.artifacts.model import ModelFiles
 from pipeline.errors import RunError
-from pipeline.storage import Location, patiently
+from pipeline.storage import Location, with_retries
 from pipeline.storage.documents import DamagedFile, damaged, parsing
 from pipeline.storage.tensorfile import TensorFile
 
@@ -45,7 +45,7 @@ def _download(file: TensorFile, target: Location) -> None:
     if not target.is_file():
         source, part = file.location, Location(f"{target}.part")
         with parsing(source, file.cure):
-            patiently(source, lambda: source.fs.get_file(source.path, part.path))
+            with_retries(source, lambda: source.fs.get_file(source.path, part.path))
         try:
             replace(file, location=part).verify()
         except DamagedFile:

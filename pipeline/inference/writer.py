@@ -18,12 +18,12 @@ import pyarrow.parquet as pq
 from pipeline.artifacts.run import fingerprint
 from pipeline.data.columns import Columns
 from pipeline.data.convert.canonical import canonical
-from pipeline.data.io.chunks import Piece
+from pipeline.data.io.chunks import Chunk
 from pipeline.data.io.reading import read_raw
 from pipeline.data.io.scan import Log
 from pipeline.data.io.unify import conform
 from pipeline.errors import UserError
-from pipeline.storage import Location, patiently, require_writable
+from pipeline.storage import Location, require_writable, with_retries
 from pipeline.storage.documents import DamagedFile, parsing
 
 MARKER = "INCOMPLETE"
@@ -34,7 +34,7 @@ Compute = Callable[[pa.Table], tuple[Sequence[np.ndarray], Counter[str]]]
 
 
 @dataclass(frozen=True)
-class Annotation:
+class AddedColumns:
     """New columns, which follow from the columns that it `reads`."""
 
     names: dict[str, str]  # each new column, and the option that renames it
@@ -43,17 +43,17 @@ class Annotation:
 
 
 @dataclass(frozen=True)
-class Annotator:
-    annotation: Annotation
+class PredictionWriter:
+    added_columns: AddedColumns
     folder: Location
     schema: pa.Schema | None
 
     @classmethod
-    def prepare(cls, annotation: Annotation, log: Log, folder: Location) -> "Annotator":
+    def prepare(cls, added_columns: AddedColumns, log: Log, folder: Location) -> "PredictionWriter":
         """Makes every check that needs no Ray, and writes nothing that stays."""
-        log.require(annotation.reads, to_score=True)
+        log.require(added_columns.reads, to_score=True)
         taken = {name.casefold(): name for name in log.names}
-        for name, option in annotation.names.items():
+        for name, option in added_columns.names.items():
             if name.casefold() in taken:
                 raise UserError(
                     f'{log.place}: there is already a column "{taken[name.casefold()]}". Name the '
@@ -61,7 +61,7 @@ class Annotator:
                 )
         marker = folder / MARKER
         with parsing(marker, "Delete the folder, or choose another."):
-            is_anothers = marker.is_file() and marker.read_json() != _task(annotation, log)
+            is_anothers = marker.is_file() and marker.read_json() != _task(added_columns, log)
         if is_anothers:
             raise UserError(
                 f"{folder}: another command left unfinished output here. Delete the folder, or "
@@ -70,23 +70,23 @@ class Annotator:
         if not marker.is_file() and (folder.is_file() or _files(folder)):
             raise UserError(f"{folder}: this already holds files. Choose a new or empty folder.")
         require_writable(folder, create_only=False)
-        return cls(annotation, folder, log.unified_schema())
+        return cls(added_columns, folder, log.unified_schema())
 
     def write(self, log: Log, compute: Compute) -> Counter[str]:
         """Returns the sum of the counts, with those that an interrupted command has left."""
-        from pipeline.runtime.passes import gather
+        from pipeline.runtime.passes import map_tasks
 
         folder, staging = self.folder, self.folder / STAGING
-        (folder / MARKER).write_json(_task(self.annotation, log))
+        (folder / MARKER).write_json(_task(self.added_columns, log))
         done = {file.name for file in (*folder.children(), *staging.children())}
-        todo = [task for task in enumerate(log.pieces) if _part(task[0], 0) not in done]
+        todo = [task for task in enumerate(log.chunks) if _part(task[0], 0) not in done]
         total: Counter[str] = Counter()
-        for number in range(len(log.pieces)):
+        for number in range(len(log.chunks)):
             if {_part(number, 0), _counts(number)} <= done:
                 with suppress(DamagedFile), parsing(file := staging / _counts(number)):
                     total.update(file.read_json())
         try:
-            for counts in gather(partial(self._write_piece, compute), todo) if todo else ():
+            for counts in map_tasks(partial(self._write_chunk, compute), todo) if todo else ():
                 total.update(counts)
         except UserError:  # the input must change, so nothing here can be used again
             staging.remove()
@@ -100,9 +100,9 @@ class Annotator:
         (folder / MARKER).remove()
         return total
 
-    def _write_piece(self, compute: Compute, task: tuple[int, Piece]) -> Counter[str]:
-        number, piece = task
-        tables, reads = list(read_raw(piece)), self.annotation.reads
+    def _write_chunk(self, compute: Compute, task: tuple[int, Chunk]) -> Counter[str]:
+        number, chunk = task
+        tables, reads = list(read_raw(chunk)), self.added_columns.reads
         rows = [canonical(table, reads, str(file), fill=True) for file, table in tables]
         added, counts = compute(pa.concat_tables(rows).combine_chunks())
         if counts:
@@ -110,10 +110,10 @@ class Annotator:
         parts = [conform(table, self.schema) for _, table in tables]
         if self.schema is not None:
             parts = [pa.concat_tables(parts)]
-        stop = piece.rows
+        stop = chunk.rows
         for index, table in reversed(list(enumerate(parts))):  # part 0 marks the piece as done
             start = stop - len(table)
-            for name, values in zip(self.annotation.names, added, strict=True):
+            for name, values in zip(self.added_columns.names, added, strict=True):
                 table = table.append_column(name, [values[start:stop]])
             sink = pa.BufferOutputStream()
             pq.write_table(table, sink, use_dictionary=_text_columns(table.schema))
@@ -131,19 +131,19 @@ def _text_columns(schema: pa.Schema) -> list[str]:
     ]
 
 
-def _task(annotation: Annotation, log: Log) -> dict[str, str]:
+def _task(added_columns: AddedColumns, log: Log) -> dict[str, str]:
     return {
         "about": "mdctr has not finished this folder. The same command again completes it.",
-        "task": fingerprint([annotation.source, list(annotation.names)], log.files),
+        "task": fingerprint([added_columns.source, list(added_columns.names)], log.files),
     }
 
 
-def _part(piece: int, index: int) -> str:
-    return f"part-{piece:06d}-{index:05d}.parquet"
+def _part(chunk: int, index: int) -> str:
+    return f"part-{chunk:06d}-{index:05d}.parquet"
 
 
-def _counts(piece: int) -> str:
-    return f"counts-{piece:06d}.json"
+def _counts(chunk: int) -> str:
+    return f"counts-{chunk:06d}.json"
 
 
 def _files(folder: Location) -> list[str]:
@@ -159,4 +159,4 @@ def _move(source: Location, target: Location) -> None:
             else:
                 source.copy(target)
 
-    patiently(target, move)
+    with_retries(target, move)

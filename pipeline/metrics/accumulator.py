@@ -43,7 +43,7 @@ def group_areas(
 
 
 @dataclass
-class Tally:
+class MetricAccumulator:
     sums: KeyedSums = field(default_factory=KeyedSums)  # by domain * BINS + bin
 
     @classmethod
@@ -56,11 +56,11 @@ class Tally:
         weighted = [weights.astype(float) * term for term in terms]
         with np.errstate(over="ignore"):
             weighted += [one**2 for one in weighted[:2]]
-        tally = cls()
-        tally.sums.add(*sum_by_key(keys, np.stack([np.ones(len(keys)), *weighted], axis=1)))
-        return tally
+        accumulator = cls()
+        accumulator.sums.add(*sum_by_key(keys, np.stack([np.ones(len(keys)), *weighted], axis=1)))
+        return accumulator
 
-    def merge(self, other: "Tally") -> None:
+    def merge(self, other: "MetricAccumulator") -> None:
         self.sums.merge(other.sums)
 
     @property

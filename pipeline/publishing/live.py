@@ -28,9 +28,9 @@ def require_usable(folder: Location) -> None:
 
 def require_usable_on_cluster(folder: Location) -> None:
     """The same in a task, on a node that has torch loaded and room for the model."""
-    from pipeline.runtime.passes import gather
+    from pipeline.runtime.passes import map_tasks
 
-    list(gather(require_usable, [folder]))
+    list(map_tasks(require_usable, [folder]))
 
 
 def record(

@@ -8,14 +8,14 @@ import pyarrow as pa
 
 from pipeline.artifacts.model import ModelFiles
 from pipeline.data.columns import Columns
-from pipeline.data.io.chunks import Piece
+from pipeline.data.io.chunks import Chunk
 from pipeline.data.io.reading import read
 from pipeline.data.io.scan import Log
 from pipeline.data.splits import Reader, Splits, Visit, expected_rows, sampling_draws, visits
 from pipeline.errors import UserError
 from pipeline.inference.inputs import columns_of
 from pipeline.inference.scorer import Scorer
-from pipeline.runtime.passes import bundled, gather
+from pipeline.runtime.passes import bundled, map_tasks
 
 
 def scored_samples(
@@ -25,7 +25,7 @@ def scored_samples(
     scorers = {name: (Scorer.of(model), columns_of(model)) for name, model in models.items()}
     rates = {name: rows / expected_rows(parts) for name, parts in splits.items()}
     work = _Sample(reader, scorers, rates, list(keep))
-    found = [part for task in gather(work, bundled(visits(splits))) for part in task]
+    found = [part for task in map_tasks(work, bundled(visits(splits))) for part in task]
     return {
         name: pa.concat_tables(table for split, table in found if split == name) for name in splits
     }
@@ -59,15 +59,15 @@ class _Sample:
             for split, _, rows, ordinals in self.reader.visit(visit)
         ]
 
-    def _scored(self, piece: Piece, rows: pa.Table, ordinals: np.ndarray, rate: float) -> pa.Table:
+    def _scored(self, chunk: Chunk, rows: pa.Table, ordinals: np.ndarray, rate: float) -> pa.Table:
         drawn, mine = sampling_draws(ordinals) < rate, self.reader.columns
-        rows, places = rows.filter(drawn), ordinals[drawn] - piece.start
+        rows, places = rows.filter(drawn), ordinals[drawn] - chunk.start
         table = rows.select([name for name in self.keep if name in rows.column_names])
         for name, (scorer, columns) in self.scorers.items():
             # A model from before the job changed may want other columns, or the same another way.
             integers = set(mine.integers) & set(columns.ids + columns.lists)
             is_read = mine | columns == mine and integers == set(columns.integers)
-            logits, domains = scorer(rows if is_read else read(piece, columns).take(places))
+            logits, domains = scorer(rows if is_read else read(chunk, columns).take(places))
             table = table.append_column(f"logit:{name}", [logits])
             table = table.append_column(f"domain:{name}", [domains.astype(np.int32)])
         return table

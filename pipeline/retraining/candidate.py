@@ -22,7 +22,7 @@ from pipeline.training.spec import WarmStart
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Challenger:
     run: RunFolder
     job: Job
     inputs: Inputs

@@ -28,7 +28,7 @@ _BUCKETS = 64
 
 
 @dataclass(frozen=True)
-class Vitals:
+class DayStats:
     rows: int
     sampled: int
     click_rate: float
@@ -40,7 +40,7 @@ class Vitals:
     was_unseen: bool = False  # otherwise that AUC flatters, and sets no standard for later days
 
 
-def measure(sample: pa.Table, rows: int, inputs: Columns, was_unseen: bool = True) -> Vitals:
+def measure(sample: pa.Table, rows: int, inputs: Columns, was_unseen: bool = True) -> DayStats:
     """`sample` is canonical, with `logit:live` if there is a live model."""
     labels = sample["label"].to_numpy()
     nulls, shares, quantiles = {}, {}, {}
@@ -66,11 +66,11 @@ def measure(sample: pa.Table, rows: int, inputs: Columns, was_unseen: bool = Tru
         auc, influence = auc_with_influence(logits, labels, np.ones(len(labels)))
         error = float(np.linalg.norm(influence))
     rate = float(labels.mean())
-    return Vitals(rows, len(sample), rate, nulls, shares, quantiles, auc, error, was_unseen)
+    return DayStats(rows, len(sample), rate, nulls, shares, quantiles, auc, error, was_unseen)
 
 
 def faults(
-    day: Vitals, usual: Sequence[Vitals], live_auc: float | None = None, volume: bool = True
+    day: DayStats, usual: Sequence[DayStats], live_auc: float | None = None, volume: bool = True
 ) -> list[str]:
     """`live_auc` stands in for the usual score until an earlier day has one."""
     found = [*_volume_faults(day, usual)] if usual and volume else []
@@ -85,23 +85,23 @@ def faults(
     return found
 
 
-def is_same_traffic(a: Vitals, b: Vitals) -> bool:
+def is_same_traffic(a: DayStats, b: DayStats) -> bool:
     """Whether `b` has the figures of `a`. The live model may differ, but not do much worse."""
     unscored = {"auc": None, "auc_error": 0.0, "was_unseen": False}
     kept_skill = a.auc is None or b.auc is None or b.auc > a.auc - ERRORS * b.auc_error
     return kept_skill and vars(a) | unscored == vars(b) | unscored
 
 
-def is_inverted(day: Vitals) -> bool:
+def is_inverted(day: DayStats) -> bool:
     """Worse than chance means broken labels, however long it lasts."""
     return day.auc is not None and day.auc < 0.5 - ERRORS * day.auc_error
 
 
-def _volume_faults(day: Vitals, usual: Sequence[Vitals]) -> Iterator[str]:
+def _volume_faults(day: DayStats, usual: Sequence[DayStats]) -> Iterator[str]:
     if all(_differ(day.rows, one.rows, ROWS_FACTOR) for one in usual):
         yield f"it has {day.rows:,} rows, and days usually {median(o.rows for o in usual):,.0f}"
 
-    def clicks_differ(other: Vitals) -> bool:
+    def clicks_differ(other: DayStats) -> bool:
         rate = (day.click_rate + other.click_rate) / 2
         error = math.sqrt(rate * (1 - rate) * (1 / day.sampled + 1 / other.sampled))
         gap = abs(day.click_rate - other.click_rate)
@@ -112,7 +112,7 @@ def _volume_faults(day: Vitals, usual: Sequence[Vitals]) -> Iterator[str]:
         yield f"its click rate is {day.click_rate:.2%}, and usually {typical:.2%}"
 
 
-def _feature_faults(day: Vitals, usual: Sequence[Vitals]) -> Iterator[str]:
+def _feature_faults(day: DayStats, usual: Sequence[DayStats]) -> Iterator[str]:
     for name, rate in day.null_rates.items():
         before = [one.null_rates[name] for one in usual if name in one.null_rates]
         if before and rate > max(before) + NULL_RISE + 2 / math.sqrt(day.sampled):
@@ -129,7 +129,7 @@ def _feature_faults(day: Vitals, usual: Sequence[Vitals]) -> Iterator[str]:
             yield f'{nearest:.0%} of the values of "{name}" have shifted'
 
 
-def _distance(name: str, a: Vitals, b: Vitals) -> float | None:
+def _distance(name: str, a: DayStats, b: DayStats) -> float | None:
     """Total variation for ids, and Kolmogorov's distance for numbers."""
     if name in a.id_shares and name in b.id_shares:
         return float(np.abs(np.subtract(a.id_shares[name], b.id_shares[name])).sum() / 2)
@@ -140,7 +140,7 @@ def _distance(name: str, a: Vitals, b: Vitals) -> float | None:
     return None
 
 
-def _varies(name: str, day: Vitals) -> bool:
+def _varies(name: str, day: DayStats) -> bool:
     if name in day.id_shares:
         return max(day.id_shares[name]) < 0.99
     return len(set(day.quantiles[name])) > 1

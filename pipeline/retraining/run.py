@@ -14,17 +14,17 @@ from pipeline.data.splits import slices
 from pipeline.publishing import rules
 from pipeline.publishing.live import unusable
 from pipeline.retraining import plan
-from pipeline.retraining.candidate import Candidate
-from pipeline.retraining.screening import screen
+from pipeline.retraining.candidate import Challenger
+from pipeline.retraining.screening import check_days
 from pipeline.retraining.window import Day
-from pipeline.runtime.passes import gather
+from pipeline.runtime.passes import map_tasks
 from pipeline.storage import Location
 from pipeline.storage.documents import DamagedFile
 from pipeline.training.launch import Workers
 
 
 @dataclass(frozen=True)
-class Night:
+class RetrainRun:
     job: Job
     days: list[Day]
     inputs: Inputs
@@ -37,7 +37,7 @@ class Night:
     ) -> Entry | None:
         """The entry that the night has earned; None if the live model leaves it nothing to do."""
         today = self.days[-1].date
-        faults = self._screen(accept, seconds)
+        faults = self._check_days(accept, seconds)
         if faults[today]:
             return Entry("quarantine", None, today, faults[today], {"night": self.key})
         left_out = [f"Day {d} is quarantined: {'; '.join(f)}." for d, f in faults.items() if f]
@@ -58,14 +58,14 @@ class Night:
         holds = verdict.get("holds", [])
         return Entry("hold" if holds else "publish", run.id, today, holds, details)
 
-    def _screen(self, accept: bool, seconds: dict[str, float]) -> dict[str, list[str]]:
+    def _check_days(self, accept: bool, seconds: dict[str, float]) -> dict[str, list[str]]:
         with progress.stage("screen") as stage:
             own = rules.own_metrics(self.live) if self.live else None
             is_judge = own is None or not rules.at_chance(own)  # of the days' labels
             live_auc = rules.held_out_scores(own)["auc"] if own and is_judge else None
             folder, roles = self.registry.root / "days", self.inputs.roles
             live = self.live if is_judge else None
-            faults = screen(folder, self.days, roles, live, live_auc, accept)
+            faults = check_days(folder, self.days, roles, live, live_auc, accept)
             sound = sum(not found for found in faults.values())
             stage.outcome = f"{sound} of {progress.counted(len(faults), 'day')} sound"
             seconds["screen"] = stage.seconds
@@ -87,12 +87,12 @@ class Night:
         else:
             tried = max((date for date in colds if date < today.date), default="")
             why = plan.why_cold(live.lineage, wanted, self.days, job.retrain, tried) or ""
-            why = why or plan.why_unfit(live, job) or next(gather(_damage, [live.folder]))
+            why = why or plan.why_unfit(live, job) or next(map_tasks(_damage, [live.folder]))
         notes = [*notes, f"This is a cold start: {why}."] if why else notes
         files = {"train": [file for day in days for file in day.files]}
         name = f"{today.date}-{run_id(job, files, live and live.manifest['id'], bool(why))}"
         run = RunFolder.open(self.registry.root / "runs", name, job)
-        if run.has_finished("export") and next(gather(_damage, [run / "model"])):
+        if run.has_finished("export") and next(map_tasks(_damage, [run / "model"])):
             run = RunFolder.open(self.registry.root / "runs", name, job, fresh=True)
         run.seconds.update(seconds)
         if run.is_finished:
@@ -111,14 +111,14 @@ class Night:
             progress.note(note)
         splits = {"train": train} | {name: slices(last, clear[name]) for name in held}
         night = {"date": today.date, "start": "cold" if why else "warm", "notes": notes}
-        Candidate(run, job, self.inputs, live, is_warm=not why).make(splits, workers, night)
+        Challenger(run, job, self.inputs, live, is_warm=not why).make(splits, workers, night)
         return run
 
 
 def open_live(run: Location, is_optional: bool) -> ModelFiles | None:
     """The live model, whose scores can be trusted. None if they cannot, and it `is_optional`."""
     try:
-        list(gather(_verify_for_a_night, [run / "model"]))
+        list(map_tasks(_verify_for_a_night, [run / "model"]))
     except DamagedFile as damage:
         if not is_optional:
             raise unusable(damage) from None

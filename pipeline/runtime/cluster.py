@@ -28,7 +28,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Crew:
+class WorkerResources:
     """The training workers that a cluster can give a job."""
 
     least: int
@@ -66,41 +66,45 @@ def connect(
     settings: Train | None = None,
     shared: Sequence[Location] = (),
     seconds: dict[str, float] | None = None,
-) -> Iterator[Crew]:
+) -> Iterator[WorkerResources]:
     """Runs the block on Ray. Every node must see the `shared` places that are local paths."""
     settings = settings or Train()
     with ExitStack() as cleanup:
         with progress.stage("start") as stage:
             if is_given():
-                crew = _join(settings, shared, cleanup)
+                resources = _join(settings, shared, cleanup)
                 stage.outcome = "joined the Ray cluster"
             else:
-                crew = local_crew(settings)
-                scratch = cleanup.enter_context(private_ray(cpu_count(), crew.most * crew.use_gpu))
-                crew = replace(within_container(crew), scratch=scratch)
+                resources = local_resources(settings)
+                scratch = cleanup.enter_context(
+                    private_ray(cpu_count(), resources.most * resources.use_gpu)
+                )
+                resources = replace(within_container(resources), scratch=scratch)
                 stage.outcome = "a private Ray on this machine"
         if seconds is not None:
             seconds["start"] = stage.seconds
-        yield crew
+        yield resources
 
 
-def local_crew(settings: Train) -> Crew:
+def local_resources(settings: Train) -> WorkerResources:
     """Workers on this machine. They share its cores with the readers, and reserve none."""
     cores = cpu_count()  # within a container's quota
     node = Node(2 * cores + 1, _local_gpus(), psutil.virtual_memory().total)
-    crew = fit_crew(settings, [node])
-    threads = max(1, cores // crew.now)
-    return Crew(crew.now, crew.now, crew.now, crew.use_gpu, 0, threads, crew.memory)
+    resources = fit_resources(settings, [node])
+    threads = max(1, cores // resources.now)
+    return WorkerResources(
+        resources.now, resources.now, resources.now, resources.use_gpu, 0, threads, resources.memory
+    )
 
 
-def within_container(crew: Crew) -> Crew:
+def within_container(resources: WorkerResources) -> WorkerResources:
     """A local crew, with no more memory than its container may use. This imports Ray."""
     from ray._common.utils import get_system_memory
 
-    return replace(crew, memory=get_system_memory() // crew.now)
+    return replace(resources, memory=get_system_memory() // resources.now)
 
 
-def fit_crew(settings: Train, nodes: Sequence[Node]) -> Crew:
+def fit_resources(settings: Train, nodes: Sequence[Node]) -> WorkerResources:
     cpus, gpus = sum(node.cpus for node in nodes), sum(node.gpus for node in nodes)
     use_gpu = settings.device == "gpu" or (settings.device == "auto" and gpus > 0)
     hosts = [node for node in nodes if (node.gpus if use_gpu else node.cpus)]
@@ -126,7 +130,7 @@ def fit_crew(settings: Train, nodes: Sequence[Node]) -> Crew:
     if settings.workers == "auto":
         most = now
     memory = sum(node.memory for node in hosts) // now
-    return Crew(
+    return WorkerResources(
         least, most, now, use_gpu, each, each, min(memory, max(node.memory for node in hosts))
     )
 
@@ -162,7 +166,7 @@ def _require_visible(paths: Sequence[str]) -> None:
             )
 
 
-def _join(settings: Train, shared: Sequence[Location], cleanup: ExitStack) -> Crew:
+def _join(settings: Train, shared: Sequence[Location], cleanup: ExitStack) -> WorkerResources:
     import ray
 
     if not ray.is_initialized():
@@ -185,7 +189,7 @@ def _join(settings: Train, shared: Sequence[Location], cleanup: ExitStack) -> Cr
     if paths and len(alive) > 1:
         on_nodes(partial(_require_visible, paths))
     amounts = [[int(node["Resources"].get(key, 0)) for key in _RESOURCES] for node in alive]
-    return fit_crew(settings, [Node(*amount) for amount in amounts])
+    return fit_resources(settings, [Node(*amount) for amount in amounts])
 
 
 _RESOURCES = ("CPU", "GPU", "memory")

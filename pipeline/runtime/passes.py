@@ -38,14 +38,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def gather(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def map_tasks(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`work(item)` for each item, computed on the cluster."""
-    for done, (parcel,) in enumerate(scatter(partial(_alone, work), items, 1), 1):
+    for done, (ref,) in enumerate(map_to_refs(partial(_alone, work), items, 1), 1):
         progress.update(f"{done / len(items):.0%}")
-        yield unpack(parcel)
+        yield unpack(ref)
 
 
-def scatter(
+def map_to_refs(
     work: Callable[[Item], Sequence[Any]] | ray.ObjectRef,
     items: Sequence[Item],
     outputs: int,
@@ -61,22 +61,22 @@ def scatter(
     context.op_resource_reservation_enabled = False
     size = ROUND_TASKS * max(2, int(ray.cluster_resources().get("CPU", 0)))
     shared = work if isinstance(work, ray.ObjectRef) else ray.put(work)
-    parcels: list[ray.ObjectRef] = []
+    refs: list[ray.ObjectRef] = []
     for some in (items[start : start + size] for start in range(0, len(items), size)):
         with DataContext.current(context):
             bundles = read_datasource(
                 _Tasks(shared, some, outputs), override_num_blocks=len(some), **options
             ).iter_internal_ref_bundles()
         while bundle := _unless_stalled(in_background(partial(next, bundles, None))):
-            parcels += bundle.block_refs
-            while len(parcels) >= outputs:
-                yield parcels[:outputs]
-                del parcels[:outputs]
+            refs += bundle.block_refs
+            while len(refs) >= outputs:
+                yield refs[:outputs]
+                del refs[:outputs]
 
 
-def unpack(parcel: ray.ObjectRef, in_place: bool = False) -> Any:
+def unpack(ref: ray.ObjectRef, in_place: bool = False) -> Any:
     """With `in_place` its arrays are read-only, and any one of them keeps the parcel stored."""
-    _, offsets, memory = ray.get(parcel)["parcel"].chunk(0).values.buffers()
+    _, offsets, memory = ray.get(ref)["parcel"].chunk(0).values.buffers()
     ends = memoryview(offsets).cast("q")
     views = (memoryview(memory)[a:b] for a, b in zip(ends[::2], ends[1::2], strict=False))
     pickled, *buffers = views if in_place else map(bytearray, views)

@@ -7,7 +7,7 @@ from pipeline.artifacts.run import RunFolder
 from pipeline.config.job import Job
 from pipeline.domains.discover import Discovery, discover
 from pipeline.progress import counted
-from pipeline.runtime.passes import gather
+from pipeline.runtime.passes import map_tasks
 from pipeline.stages.profile import Profiled
 
 
@@ -32,4 +32,4 @@ def explanation(found: Discovery) -> dict[str, Any]:
 
 
 def on_ray(work: Callable[[Any], Any], blocks: Sequence[Any]) -> list[Any]:
-    return list(gather(work, blocks))
+    return list(map_tasks(work, blocks))

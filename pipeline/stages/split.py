@@ -16,7 +16,7 @@ from pipeline.data.splits import (
     slices,
     time_cuts,
 )
-from pipeline.runtime.passes import bundled, gather
+from pipeline.runtime.passes import bundled, map_tasks
 
 TIME_SAMPLE_ROWS = 1_000_000
 
@@ -32,7 +32,7 @@ def cut(
     def find_cuts() -> list[int] | None:
         rate = TIME_SAMPLE_ROWS / log.rows
         work = partial(sample_times, columns=roles.reader.columns, rate=rate)
-        times = np.concatenate(list(gather(work, bundled(log.pieces))))
+        times = np.concatenate(list(map_tasks(work, bundled(log.chunks))))
         try:
             return time_cuts(times, shares, f'{log.place}: column "{roles.data.time}"')
         except UnevenSplit:

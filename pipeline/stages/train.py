@@ -14,11 +14,11 @@ from pipeline.models.tables import bytes_per_worker, plan_tables
 from pipeline.stages.profile import Profiled
 from pipeline.training.checkpoint import store
 from pipeline.training.checkpoint.export import export
-from pipeline.training.data.coordinator import Preparer, Supply
-from pipeline.training.hyperparameters import cold_recipe, warm_recipe
+from pipeline.training.data.coordinator import Preprocessor, TrainingData
+from pipeline.training.hyperparameters import cold_hyperparameters, warm_hyperparameters
 from pipeline.training.launch import Workers
-from pipeline.training.reporter import Watch
-from pipeline.training.spec import Assignment, Blueprint, WarmStart
+from pipeline.training.reporter import ProgressReporter
+from pipeline.training.spec import ModelSpec, TrainSpec, WarmStart
 
 
 @dataclass(frozen=True)
@@ -61,17 +61,19 @@ class _Fitting:
         self.run, self.job, self.logs, self.workers = run, job, logs, workers
         self.parent = parent = ModelFiles.open(warm.model) if warm else None
         encoder, counts = logs.profile.encoder, logs.profile.facts["splits"]["train"]
-        recipe = cold_recipe(job.train, counts["rows"], counts["clicks"])
+        hyperparameters = cold_hyperparameters(job.train, counts["rows"], counts["clicks"])
         network = parent.network if parent else job.model
         rows = [vocabulary.rows for vocabulary in encoder.vocabularies]
         tables = plan_tables(rows, len(encoder.inputs.ids), network)
-        workers.crew.require_memory(bytes_per_worker(tables, workers.crew.now))
+        workers.resources.require_memory(bytes_per_worker(tables, workers.resources.now))
         mean_weight = counts["weight"] / counts["rows"]
-        self.preparer = Preparer(logs.roles.reader, encoder, partition, mean_weight)
-        self.assignment = Assignment(
-            Blueprint(tables, len(encoder.knots), partition.count, network),
-            warm_recipe(recipe, job.train, parent.lineage["recipe"]) if parent else recipe,
-            self.preparer.examples(logs.profile.valid),
+        self.preprocessor = Preprocessor(logs.roles.reader, encoder, partition, mean_weight)
+        self.spec = TrainSpec(
+            ModelSpec(tables, len(encoder.knots), partition.count, network),
+            warm_hyperparameters(hyperparameters, job.train, parent.lineage["recipe"])
+            if parent
+            else hyperparameters,
+            self.preprocessor.examples(logs.profile.valid),
             run / "checkpoints",
             job.train.checkpoint_seconds,
             job.train.checkpoint_steps,
@@ -82,36 +84,44 @@ class _Fitting:
     def train_and_export(self) -> Fitted:
         training = self.run.once("train", self._train, _training_outcome)
         self.run.once("export", lambda: self._export(training), str)
-        store.prune(self.assignment.checkpoints, keep=1, also=training["best"])
+        store.prune(self.spec.checkpoints, keep=1, also=training["best"])
         return Fitted(ModelFiles.at(self.run / "model"), training)
 
     def _train(self) -> dict[str, Any]:
-        recipe = self.assignment.recipe
-        supply = Supply(self.preparer, self.logs.slices("train"))
-        state = self.workers.train(self.assignment, supply, Watch(recipe))
+        hyperparameters = self.spec.hyperparameters
+        data = TrainingData(self.preprocessor, self.logs.slices("train"))
+        state = self.workers.train(self.spec, data, ProgressReporter(hyperparameters))
         speed = sum(epoch["rows"] for epoch in state["epochs"]) / state["seconds"]
-        return state | {"recipe": asdict(recipe), "rows": recipe.rows, "rows_per_second": speed}
+        return state | {
+            "recipe": asdict(hyperparameters),
+            "rows": hyperparameters.rows,
+            "rows_per_second": speed,
+        }
 
     def _export(self, training: dict[str, Any]) -> str:
-        folder, blueprint = self.run / "model", self.assignment.blueprint
+        folder, model_spec = self.run / "model", self.spec.model_spec
         if not (folder / MANIFEST).is_file():
-            best = store.open_checkpoint(self.assignment.checkpoints / training["best"])
+            best = store.open_checkpoint(self.spec.checkpoints / training["best"])
             if best is None or not best.is_intact():
                 raise _BestIsDamaged(f"Checkpoint {training['best']} is damaged.")
             trained = [part for part, _ in self.logs.slices("train")]
             export(
                 best.saved(),
-                self.preparer.encoder,
-                self.preparer.partition,
-                blueprint.network.model_copy(update=training["settled"]),
+                self.preprocessor.encoder,
+                self.preprocessor.partition,
+                model_spec.network.model_copy(update=training["settled"]),
                 folder,
                 self.job.data.negative_sampling_rate,
                 next_lineage(
-                    self.parent, self.job, self.logs.roles, trained, asdict(self.assignment.recipe)
+                    self.parent,
+                    self.job,
+                    self.logs.roles,
+                    trained,
+                    asdict(self.spec.hyperparameters),
                 ),
                 self.logs.profile.facts.get("statistics"),
             )
-        return f"{sum(table.bytes for table in blueprint.tables) / 1e6:,.1f} MB of embeddings"
+        return f"{sum(table.bytes for table in model_spec.tables) / 1e6:,.1f} MB of embeddings"
 
 
 def _training_outcome(training: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from pipeline.storage import CHUNK_BYTES, Location, patiently
+from pipeline.storage import CHUNK_BYTES, Location, with_retries
 from pipeline.storage.documents import damaged, parsing
 
 BLOCK_BYTES = 1 << 20
@@ -55,7 +55,7 @@ class CheckedFile:
     def size(self) -> int:
         file = self.location
         with parsing(file, self.cure):
-            size = patiently(file, lambda: file.fs.size(file.path))
+            size = with_retries(file, lambda: file.fs.size(file.path))
         if self.checksums and size != self.checksums["bytes"]:
             cause = f"has {size:,} bytes, and was written with {self.checksums['bytes']:,}"
             raise damaged(file, self.cure, cause)
@@ -65,7 +65,7 @@ class CheckedFile:
         """Unchecked."""
         file = self.location
         with parsing(file, self.cure):
-            return patiently(file, lambda: file.fs.cat_file(file.path, start=start, end=stop))
+            return with_retries(file, lambda: file.fs.cat_file(file.path, start=start, end=stop))
 
     def read_checked(self) -> bytes:
         content = self.read(0, self.size())

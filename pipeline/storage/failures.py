@@ -39,7 +39,7 @@ class StorageError(RunError):
     """The store stayed unreachable, or the disk is full."""
 
 
-def patiently(place: object, action: Callable[[], T]) -> T:
+def with_retries(place: object, action: Callable[[], T]) -> T:
     """Runs a repeatable storage action through a short outage, and explains a lasting failure."""
     retrying = Retrying(
         retry=retry_if_exception(is_outage),

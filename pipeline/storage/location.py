@@ -15,7 +15,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from pipeline.errors import without_password
 from pipeline.storage import stores
-from pipeline.storage.failures import patiently
+from pipeline.storage.failures import with_retries
 
 CHUNK_BYTES = 16 << 20
 
@@ -23,12 +23,12 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def _patient(
+def _retried(
     method: Callable[Concatenate["Location", P], T],
 ) -> Callable[Concatenate["Location", P], T]:
     @wraps(method)
     def call(self: "Location", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return patiently(self, lambda: method(self, *args, **kwargs))
+        return with_retries(self, lambda: method(self, *args, **kwargs))
 
     return call
 
@@ -85,14 +85,14 @@ class Location:
         """The location of a path that `fs` has listed."""
         return Location(path if self.is_local else stores.url_of(path, self.url, self.path))
 
-    @_patient
+    @_retried
     def is_file(self) -> bool:
         try:
             return self.fs.info(self.path)["type"] == "file"
         except (FileNotFoundError, NotADirectoryError):
             return False
 
-    @_patient
+    @_retried
     def children(self) -> list["Location"]:
         """What a folder holds, by name. A missing folder holds nothing."""
         try:
@@ -101,7 +101,7 @@ class Location:
             return []
         return [self / path.rpartition("/")[2] for path in sorted(paths) if path != self.path]
 
-    @_patient
+    @_retried
     def files(self) -> list[str]:
         """Every file below a folder, by its path from there."""
         found, below = self.fs.find(self.path, detail=True), f"{self.path}/"
@@ -118,14 +118,14 @@ class Location:
         with self.open() as file:
             yield from iter(lambda: file.read(CHUNK_BYTES), b"")
 
-    @_patient
+    @_retried
     def read_bytes(self) -> bytes:
         return self.fs.cat_file(self.path)
 
     def read_json(self) -> Any:
         return json.loads(self.read_bytes())
 
-    @_patient
+    @_retried
     def write_chunks(self, chunks: Callable[[], Iterable[bytes | memoryview]], size: int) -> None:
         """Writes a file that appears whole or not at all. `chunks` is called anew on a retry."""
         if not self.is_local:
@@ -141,7 +141,7 @@ class Location:
     def write_json(self, value: Any) -> None:
         self.write_bytes(_json(value))
 
-    @_patient
+    @_retried
     def create_json(self, value: Any) -> bool:
         """Writes a file only if there is none, and says whether the file now holds `value`."""
         content = _json(value)
@@ -161,7 +161,7 @@ class Location:
         """Copies a file within its object store. Wrap it in `patiently`."""
         stores.copy(self.fs, self.path, target.path)
 
-    @_patient
+    @_retried
     def remove(self) -> None:
         """Deletes a file, or a folder with all it holds."""
         with suppress(FileNotFoundError):

@@ -12,7 +12,7 @@ from pipeline.data.columns import Columns, id_of, number_of
 from pipeline.data.inputs import Roles, open_inputs
 from pipeline.data.io.reading import read
 from pipeline.domains.axes import quantile_axis
-from pipeline.domains.selection.columns import screen
+from pipeline.domains.selection.columns import usable_axes
 from pipeline.domains.tokens import LEAST_TOKEN_ROWS, token_rows, tokens
 from pipeline.errors import UserError
 
@@ -38,8 +38,8 @@ class Corpus:
         train, test, roles = _tables(job)
         train = train.take(np.random.default_rng(seed).permutation(len(train)))
         table = pa.concat_tables([train, test]).combine_chunks()
-        table = table.append_column("stands_for", [np.ones(len(table))])
-        axes, notes = screen(table[: len(train)], roles.metadata)
+        table = table.append_column("sample_weight", [np.ones(len(table))])
+        axes, notes = usable_axes(table[: len(train)], roles.metadata)
         if not axes:
             raise UserError(" ".join(["domains.metadata: no column can define domains.", *notes]))
         attributes = {
@@ -67,7 +67,7 @@ def _tables(job: Job) -> tuple[pa.Table, pa.Table, Roles]:
             f"most {MOST_ROWS:,}. Give it a sample, or use `mdctr compare`."
         )
     columns = roles.features | roles.metadata | Columns(label=job.data.label)
-    train, test = (pa.concat_tables(read(p, columns) for p in log.pieces) for log in logs)
+    train, test = (pa.concat_tables(read(p, columns) for p in log.chunks) for log in logs)
     if (rarer := np.bincount(train["label"].to_numpy(), minlength=2).min()) < LEAST_LABEL_ROWS:
         raise UserError(
             f"data.train: the rarer label has {rarer} rows, and the study's cross-validation "

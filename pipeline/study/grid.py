@@ -15,7 +15,7 @@ from pipeline.domains.partition import Partition
 from pipeline.errors import UserError
 from pipeline.stages import Profiled
 from pipeline.training.launch import Workers
-from pipeline.training.start import hire
+from pipeline.training.start import start_workers
 
 
 def run_trials(
@@ -28,7 +28,7 @@ def run_trials(
 ) -> dict[tuple[str, str], list[dict[str, Any]]]:
     """For each (partition, tower), a result per seed."""
     results: dict[tuple[str, str], list[dict[str, Any]]] = {pair: [] for pair in pairs}
-    with hire(job.train, [run.location, *inputs.places], run.seconds) as workers:
+    with start_workers(job.train, [run.location, *inputs.places], run.seconds) as workers:
         logs = stages.profile_logs(run, job, inputs.roles, stages.split_logs(run, inputs))
         for split, counts in logs.profile.facts["splits"].items():
             if counts["clicks"] in (0, counts["rows"]):

@@ -12,7 +12,7 @@ PATIENT_STEPS = 250  # at least this many without a better validation loss end a
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Hyperparameters:
     rows: int
     batch_size: int
     epochs: int
@@ -40,7 +40,7 @@ class Recipe:
         return 1.0 if self.is_warm else min(1.0, step / self.steps_per_epoch / min(self.epochs, 2))
 
 
-def cold_recipe(settings: Train, rows: int, clicks: int) -> Recipe:
+def cold_hyperparameters(settings: Train, rows: int, clicks: int) -> Hyperparameters:
     wanted = min(rows ** (2 / 3) / 2.4, 6 * math.sqrt(rows))
     batch_size = min(max(2 ** int(math.log2(wanted)), 16), 65_536)
     batch_size = batch_size if settings.batch_size == "auto" else settings.batch_size
@@ -49,7 +49,7 @@ def cold_recipe(settings: Train, rows: int, clicks: int) -> Recipe:
     decay = min(max(20_000_000 / rows, 10), 200) / rows
     # A rare label's gradients are mostly noise, and could not hold a weight up against much decay.
     balance = 4 * clicks / rows * (1 - clicks / rows)
-    return Recipe(
+    return Hyperparameters(
         rows=rows,
         batch_size=batch_size,
         epochs=epochs if settings.epochs == "auto" else settings.epochs,
@@ -64,7 +64,9 @@ def cold_recipe(settings: Train, rows: int, clicks: int) -> Recipe:
     )
 
 
-def warm_recipe(cold: Recipe, settings: Train, first: dict[str, Any]) -> Recipe:
+def warm_hyperparameters(
+    cold: Hyperparameters, settings: Train, first: dict[str, Any]
+) -> Hyperparameters:
     """One pass over the new rows. What the job leaves open stays as it was at `first`."""
     names = "batch_size", "embedding_decay", "tower_decay"
     kept = {name: first[name] for name in names if getattr(settings, name, "auto") == "auto"}

@@ -18,15 +18,15 @@ import torch.distributed as dist
 from pipeline.data.hashing import mix
 from pipeline.errors import RunError
 from pipeline.features.encoded import Encoded
-from pipeline.metrics.accumulator import Tally
+from pipeline.metrics.accumulator import MetricAccumulator
 from pipeline.runtime.passes import in_background
 from pipeline.training.checkpoint import store
 from pipeline.training.checkpoint.restore import newest_usable, restore, snapshot, warm_start
 from pipeline.training.curves import write_curves
-from pipeline.training.data.coordinator import Stream
+from pipeline.training.data.coordinator import DataLoader
 from pipeline.training.data.order import padded
-from pipeline.training.spec import Assignment
-from pipeline.training.step import Learner
+from pipeline.training.spec import TrainSpec
+from pipeline.training.step import TrainStep
 
 AGREE_EVERY_STEPS = 32  # workers compare notes this often; in between, none waits for the host
 CURVE_POINTS = 8  # validations in a run that is long enough to afford them
@@ -49,10 +49,10 @@ class State:
 
 
 class Loop:
-    def __init__(self, assignment: Assignment, feed: Any, device: torch.device) -> None:
-        self.assignment, self.recipe, self.feed = assignment, assignment.recipe, feed
+    def __init__(self, spec: TrainSpec, coordinator: Any, device: torch.device) -> None:
+        self.spec, self.hyperparameters, self.coordinator = spec, spec.hyperparameters, coordinator
         self.rank, self.workers = dist.get_rank(), dist.get_world_size()
-        self.learner = Learner(assignment.blueprint, self.recipe, device)
+        self.train_step = TrainStep(spec.model_spec, self.hyperparameters, device)
         self.state = State()
         self._attempt = _gathered(uuid.uuid4().hex[:8])[0]
         self._upload: Future[None] | None = None
@@ -61,48 +61,50 @@ class Loop:
 
     def run(self) -> dict[str, Any]:
         self._resume()
-        state, recipe = self.state, self.recipe
-        stream = Stream(self.feed, recipe, self.rank, self.workers)
+        state, hyperparameters = self.state, self.hyperparameters
+        loader = DataLoader(self.coordinator, hyperparameters, self.rank, self.workers)
         while not self._is_finished():
-            epoch, first = divmod(state.step, recipe.steps_per_epoch)
+            epoch, first = divmod(state.step, hyperparameters.steps_per_epoch)
             if not first:
                 state.epochs.append({"rows": 0, "checksum": 0})
-            batches = stream.epoch(epoch, first)
+            batches = loader.epoch(epoch, first)
             for stop in self._validation_steps(epoch):
                 if stop > state.step:
                     self._train(islice(batches, stop - state.step), stop)
                     self._validate()
         self._finish_upload()
-        stream.drain()
+        loader.drain()
         dist.barrier()
         return asdict(state) | {
             "workers": self.workers,
-            "device": self.learner.device.type,
-            "precision": "bf16" if self.learner.replica.use_bf16 else "fp32",
-            "settled": self.learner.network.settled,
-            "placement": self.learner.placement(),
+            "device": self.train_step.device.type,
+            "precision": "bf16" if self.train_step.replica.use_bf16 else "fp32",
+            "settled": self.train_step.network.settled,
+            "placement": self.train_step.placement(),
         }
 
     def _resume(self) -> None:
-        found = newest_usable(self.assignment.checkpoints, self.learner.device)
+        found = newest_usable(self.spec.checkpoints, self.train_step.device)
         if found.checkpoint:
-            restore(self.learner, found.checkpoint.saved())
+            restore(self.train_step, found.checkpoint.saved())
             self.state = State(**found.checkpoint.state)
-            self.learner.step = self.state.step
-        elif self.assignment.warm:
-            warm_start(self.learner, self.assignment.warm)
+            self.train_step.step = self.state.step
+        elif self.spec.warm:
+            warm_start(self.train_step, self.spec.warm)
         start = {"step": self.state.step, "workers": self.workers, "damaged": found.damaged}
-        self._tell(start=start | {"attempt": self._attempt})
+        self._report(start=start | {"attempt": self._attempt})
 
     def _is_finished(self) -> bool:
-        epochs, into = divmod(self.state.step, self.recipe.steps_per_epoch)
+        epochs, into = divmod(self.state.step, self.hyperparameters.steps_per_epoch)
         stale = epochs - self.state.best_epoch
-        return not into and (epochs == self.recipe.epochs or stale >= self.recipe.patience)
+        return not into and (
+            epochs == self.hyperparameters.epochs or stale >= self.hyperparameters.patience
+        )
 
     def _validation_steps(self, epoch: int) -> list[int]:
-        steps = self.recipe.steps_per_epoch
-        affordable = self.recipe.rows // (16 * len(self.assignment.valid))
-        points = max(1, min(CURVE_POINTS // self.recipe.epochs, affordable))
+        steps = self.hyperparameters.steps_per_epoch
+        affordable = self.hyperparameters.rows // (16 * len(self.spec.valid))
+        points = max(1, min(CURVE_POINTS // self.hyperparameters.epochs, affordable))
         return [epoch * steps + steps * point // points for point in range(1, points + 1)]
 
     def _train(self, batches: Iterable[Encoded], stop: int) -> None:
@@ -115,8 +117,8 @@ class Loop:
                 waiting.append(batch.extra["row"][batch.extra["real"]])
                 yield batch
 
-        every = self.assignment.checkpoint_steps
-        for loss in self.learner.train(watched()):
+        every = self.spec.checkpoint_steps
+        for loss in self.train_step.train(watched()):
             self.state.step += 1
             self._unshared.add(loss, waiting.popleft())
             step = self.state.step
@@ -131,9 +133,11 @@ class Loop:
         state, mine, now = self.state, self._unshared, time.monotonic()
         if self._upload and self._upload.done():
             self._finish_upload()
-        overdue = now - self._saved_at >= self.assignment.checkpoint_seconds
+        overdue = now - self._saved_at >= self.spec.checkpoint_seconds
         notes = [mine.rows, mine.checksum, overdue, self._upload is not None, now - self._timed_at]
-        totals = torch.tensor([*notes, mine.loss], dtype=torch.float64, device=self.learner.device)
+        totals = torch.tensor(
+            [*notes, mine.loss], dtype=torch.float64, device=self.train_step.device
+        )
         dist.all_reduce(totals)
         rows, checksum, overdue, uploading, seconds, loss = totals.tolist()
         self._require_finite(loss)
@@ -143,47 +147,49 @@ class Loop:
         state.loss_sum += loss / self.workers
         state.seconds += seconds / self.workers
         self._unshared, self._timed_at = _Unshared(torch.zeros_like(mine.loss)), now
-        self._tell(step=state.step, seconds=state.seconds)
+        self._report(step=state.step, seconds=state.seconds)
         return bool(overdue and not uploading)
 
     def _validate(self) -> None:
-        state, steps = self.state, self.recipe.steps_per_epoch
-        tally = self._tally()
-        self._require_finite(tally.loss_total)
-        metrics = tally.overall()
+        state, steps = self.state, self.hyperparameters.steps_per_epoch
+        accumulator = self._validation_metrics()
+        self._require_finite(accumulator.loss_total)
+        metrics = accumulator.overall()
         since = state.step - (state.history[-1]["step"] if state.history else 0)
         point = {"step": state.step, "epoch": state.step / steps, "loss": state.loss_sum / since}
         point |= {f"valid_{key}": metrics[key] for key in ("auc", "logloss")}
         state.history.append(point | {"at": time.time()})
         state.loss_sum = 0.0
-        self._tell(history=state.history)
+        self._report(history=state.history)
         if self.rank == 0:
-            write_curves(self.assignment.curves, state.history)
+            write_curves(self.spec.curves, state.history)
         if state.step % steps == 0:  # only here has the model seen each row equally often
             if state.best_loss is None or metrics["logloss"] < state.best_loss:
                 state.best = store.checkpoint_name(state.step, self._attempt)
                 state.best_epoch, state.best_loss = state.step // steps, metrics["logloss"]
-                state.statistics = self.learner.network.tower.statistics()
+                state.statistics = self.train_step.network.tower.statistics()
             self._save()
 
-    def _tally(self) -> Tally:
-        valid, size = self.assignment.valid, -(-self.recipe.batch_size // self.workers)
+    def _validation_metrics(self) -> MetricAccumulator:
+        valid, size = self.spec.valid, -(-self.hyperparameters.batch_size // self.workers)
         mine = valid[np.arange(self.rank, len(valid), self.workers)]
         starts = range(0, -(-len(valid) // self.workers), size)
         batches = [padded([mine[start : start + size]], size) for start in starts]
         real = np.concatenate([batch.extra["real"] for batch in batches])
-        logits = self.learner.score(batches).cpu().numpy()[real]
-        tally = Tally()
-        for part in _gathered(Tally.of(logits, mine.extra["label"], mine.extra["weight"])):
-            tally.merge(part)
-        return tally
+        logits = self.train_step.score(batches).cpu().numpy()[real]
+        accumulator = MetricAccumulator()
+        for part in _gathered(
+            MetricAccumulator.of(logits, mine.extra["label"], mine.extra["weight"])
+        ):
+            accumulator.merge(part)
+        return accumulator
 
     def _save(self) -> None:
         self._finish_upload()
-        root = self.assignment.checkpoints
+        root = self.spec.checkpoints
         folder = root / store.checkpoint_name(self.state.step, self._attempt)
         written = store.write_checkpoint(
-            folder, self.rank, self.workers, snapshot(self.learner), asdict(self.state)
+            folder, self.rank, self.workers, snapshot(self.train_step), asdict(self.state)
         )
 
         def then_prune() -> None:
@@ -205,9 +211,9 @@ class Loop:
                 "stopped. Lower train.learning_rate and train.sharded_learning_rate."
             )
 
-    def _tell(self, **news: Any) -> None:
+    def _report(self, **status: Any) -> None:
         if self.rank == 0:
-            ray.get(self.feed.tell.remote(**news))
+            ray.get(self.coordinator.report.remote(**status))
 
 
 @dataclass

@@ -17,26 +17,38 @@ from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 from ray.util import get_node_ip_address
 
-from pipeline.runtime.cluster import Crew
+from pipeline.runtime.cluster import WorkerResources
 from pipeline.training.worker import serve
 
 
-def fit(feed: Any, crew: Crew, retries: int) -> None:
+def fit(coordinator: Any, resources: WorkerResources, retries: int) -> None:
     os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.5")
     scaling = ScalingConfig(
-        num_workers=crew.most if crew.least == crew.most else (crew.least, crew.most),
-        use_gpu=crew.use_gpu,
-        placement_strategy="PACK" if crew.use_gpu else "SPREAD",  # as CPU workers fill memory
+        num_workers=resources.most
+        if resources.least == resources.most
+        else (resources.least, resources.most),
+        use_gpu=resources.use_gpu,
+        placement_strategy="PACK" if resources.use_gpu else "SPREAD",  # as CPU workers fill memory
         # A token of memory, because Ray refuses to place a worker that reserves nothing.
-        resources_per_worker={"CPU": crew.cpus, "memory": 1 << 20, "GPU": int(crew.use_gpu)},
+        resources_per_worker={
+            "CPU": resources.cpus,
+            "memory": 1 << 20,
+            "GPU": int(resources.use_gpu),
+        },
     )
     failures = FailureConfig(retries, controller_failure_limit=5, max_preemption_failures=100)
     # The workers write checkpoints themselves, so Ray Train keeps only its own notes here.
-    with tempfile.TemporaryDirectory(dir=crew.scratch, ignore_cleanup_errors=True) as notes:
-        (OneMachineTrainer if crew.is_private else TorchTrainer)(
+    with tempfile.TemporaryDirectory(dir=resources.scratch, ignore_cleanup_errors=True) as notes:
+        (OneMachineTrainer if resources.is_private else TorchTrainer)(
             serve,
-            train_loop_config={"feed": feed, "use_gpu": crew.use_gpu, "threads": crew.threads},
-            torch_config=OneMachineConfig(folder=notes) if crew.is_private else ClusterConfig(),
+            train_loop_config={
+                "coordinator": coordinator,
+                "use_gpu": resources.use_gpu,
+                "threads": resources.threads,
+            },
+            torch_config=OneMachineConfig(folder=notes)
+            if resources.is_private
+            else ClusterConfig(),
             scaling_config=scaling,
             run_config=RunConfig(storage_path=notes, failure_config=failures),
         ).fit()

@@ -3,26 +3,26 @@
 from typing import Any
 
 from pipeline import progress
-from pipeline.training.hyperparameters import Recipe
+from pipeline.training.hyperparameters import Hyperparameters
 
 
-class Watch:
-    def __init__(self, recipe: Recipe) -> None:
-        self._recipe = recipe
+class ProgressReporter:
+    def __init__(self, hyperparameters: Hyperparameters) -> None:
+        self._hyperparameters = hyperparameters
         self._start: dict[str, Any] | None = None
 
-    def show(self, news: dict[str, Any]) -> None:
-        if news.get("start", self._start) != self._start:
-            self._announce(news["start"])
-        history = news.get("history", [])
-        if not news.get("seconds"):
+    def show(self, status: dict[str, Any]) -> None:
+        if status.get("start", self._start) != self._start:
+            self._announce(status["start"])
+        history = status.get("history", [])
+        if not status.get("seconds"):
             progress.update("starting the workers")
             return
-        recipe = self._recipe
-        epochs = news["step"] / recipe.steps_per_epoch
-        most = "≤" * (recipe.patience < recipe.epochs)
-        text = f"epoch {epochs:.2f} of {most}{recipe.epochs}"
-        text += f", {epochs * recipe.rows / news['seconds']:,.0f} rows/s"
+        hyperparameters = self._hyperparameters
+        epochs = status["step"] / hyperparameters.steps_per_epoch
+        most = "≤" * (hyperparameters.patience < hyperparameters.epochs)
+        text = f"epoch {epochs:.2f} of {most}{hyperparameters.epochs}"
+        text += f", {epochs * hyperparameters.rows / status['seconds']:,.0f} rows/s"
         if history and history[-1]["valid_auc"]:
             text += f", valid AUC {history[-1]['valid_auc']:.4f}"
         progress.update(text)

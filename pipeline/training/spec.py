@@ -9,11 +9,11 @@ from pipeline.config import job
 from pipeline.features.encoded import Encoded
 from pipeline.models.tables import Table
 from pipeline.storage import Location
-from pipeline.training.hyperparameters import Recipe
+from pipeline.training.hyperparameters import Hyperparameters
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class ModelSpec:
     tables: tuple[Table, ...]
     numbers: int
     domains: int
@@ -30,9 +30,9 @@ class WarmStart:
 
 
 @dataclass(frozen=True)
-class Assignment:
-    blueprint: Blueprint
-    recipe: Recipe
+class TrainSpec:
+    model_spec: ModelSpec
+    hyperparameters: Hyperparameters
     valid: Encoded
     checkpoints: Location
     checkpoint_seconds: float

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from pipeline.config.job import Train
-from pipeline.runtime.cluster import connect, is_given, local_crew, on_nodes
+from pipeline.runtime.cluster import connect, is_given, local_resources, on_nodes
 from pipeline.runtime.fbgemm import require_fbgemm
 from pipeline.storage import Location
 
@@ -17,18 +17,18 @@ if TYPE_CHECKING:
 def preflight(settings: Train) -> None:
     """What can be checked of the workers before Ray starts."""
     if not is_given():
-        require_fbgemm(local_crew(settings).use_gpu)
+        require_fbgemm(local_resources(settings).use_gpu)
 
 
 @contextmanager
-def hire(
+def start_workers(
     settings: Train, shared: Sequence[Location], seconds: dict[str, float]
 ) -> Iterator["Workers"]:
-    with connect(settings, shared, seconds) as crew:
-        if not crew.is_private:
-            check = partial(require_fbgemm, crew.use_gpu)
-            on_nodes(check, having="GPU" if crew.use_gpu else "CPU")
+    with connect(settings, shared, seconds) as resources:
+        if not resources.is_private:
+            check = partial(require_fbgemm, resources.use_gpu)
+            on_nodes(check, having="GPU" if resources.use_gpu else "CPU")
         from pipeline.training.launch import Workers  # while Ray's own processes start
 
-        with Workers(crew, settings.retries) as workers:
+        with Workers(resources, settings.retries) as workers:
             yield workers

@@ -17,9 +17,9 @@ from torchrec.distributed.planner import Topology
 
 from pipeline.features.encoded import Encoded
 from pipeline.models.network import Network
-from pipeline.training.hyperparameters import Recipe
+from pipeline.training.hyperparameters import Hyperparameters
 from pipeline.training.sharding import Replica, SumOverWorkers, Trainable, distribute
-from pipeline.training.spec import Blueprint
+from pipeline.training.spec import ModelSpec
 
 DOMAIN_RATE = 5  # a domain's own weights see few rows, so they learn this much faster
 DOMAIN_DECAY = 0.1
@@ -38,25 +38,29 @@ class View:
     is_shard: bool = False  # otherwise every worker has the same
 
 
-class Learner:
-    def __init__(self, blueprint: Blueprint, recipe: Recipe, device: torch.device) -> None:
-        self.recipe, self.device = recipe, device
+class TrainStep:
+    def __init__(
+        self, model_spec: ModelSpec, hyperparameters: Hyperparameters, device: torch.device
+    ) -> None:
+        self.hyperparameters, self.device = hyperparameters, device
         self.step = 0  # over all epochs
         workers = dist.get_world_size()
-        torch.manual_seed(recipe.seed)
-        tables, settings = blueprint.tables, blueprint.network
-        self.network = Network(len(tables), blueprint.numbers, blueprint.domains, settings)
-        self.network.prior.fill_(math.log(recipe.click_rate / (1 - recipe.click_rate)))
+        torch.manual_seed(hyperparameters.seed)
+        tables, settings = model_spec.tables, model_spec.network
+        self.network = Network(len(tables), model_spec.numbers, model_spec.domains, settings)
+        self.network.prior.fill_(
+            math.log(hyperparameters.click_rate / (1 - hyperparameters.click_rate))
+        )
         if workers > 1:
             self.network.tower.sum_over_workers = SumOverWorkers.apply
         self.replica = Replica(tables, self.network, settings.embedding_dim)
-        self.replica.loss_scale = workers / recipe.batch_size  # gradients are averaged
-        self.replica.use_bf16 = _use_bf16(recipe.precision, device)
+        self.replica.loss_scale = workers / hyperparameters.batch_size  # gradients are averaged
+        self.replica.use_bf16 = _use_bf16(hyperparameters.precision, device)
         self.model = distribute(
             Trainable(self.replica),
             _topology(device, workers),
-            -(-recipe.batch_size // workers),
-            recipe.sharded_learning_rate,
+            -(-hyperparameters.batch_size // workers),
+            hyperparameters.sharded_learning_rate,
             device,
         )
         # Buffers are averaged too: averaged weights need the moments that went with them.
@@ -67,18 +71,18 @@ class Learner:
         self._pipeline = TrainPipelineSparseDist(self.model, self._optimizer, device)
         for view in self.views():
             if view.name.startswith("accumulator."):
-                view.tensor.fill_((FIRST_GRADIENT / recipe.batch_size) ** 2)
+                view.tensor.fill_((FIRST_GRADIENT / hyperparameters.batch_size) ** 2)
 
     def train(self, batches: Iterable[Encoded]) -> Iterator[Tensor]:
         """Takes a step for each batch, and yields this worker's loss after it."""
         self.model.train()
-        self.network.tower.set_progress(self.recipe.progress(self.step))
+        self.network.tower.set_progress(self.hyperparameters.progress(self.step))
         for loss, _ in self._run(batches):
             self.step += 1
             with torch.no_grad():
-                rate = self.recipe.average_rate(self.step)
+                rate = self.hyperparameters.average_rate(self.step)
                 torch._foreach_lerp_(self._averages, self._weights, rate)
-            self.network.tower.set_progress(self.recipe.progress(self.step))
+            self.network.tower.set_progress(self.hyperparameters.progress(self.step))
             yield loss
 
     @torch.no_grad()
@@ -136,14 +140,14 @@ class Learner:
         groups: dict[str, list[Tensor]] = defaultdict(list)
         for name, weight in self.replica.named_parameters():
             groups[kind(name.removeprefix("network."))].append(weight)
-        rate, decay = self.recipe.learning_rate, self.recipe.embedding_decay
+        rate, decay = self.hyperparameters.learning_rate, self.hyperparameters.embedding_decay
         # An L2 penalty acts as a prior: the fewer rows an id has, the more it shrinks.
         penalised = {"decoupled_weight_decay": False}
         options: dict[str, dict[str, Any]] = {
             "embedding": {"weight_decay": decay, **penalised},
             "bend": {"weight_decay": decay / BEND_RATE**2, "lr": BEND_RATE * rate, **penalised},
             "domain": {"weight_decay": DOMAIN_DECAY, "lr": DOMAIN_RATE * rate},
-            "shared": {"weight_decay": self.recipe.tower_decay},
+            "shared": {"weight_decay": self.hyperparameters.tower_decay},
         }
         used = [{"params": weights, **options[name]} for name, weights in groups.items()]
         optimizer = torch.optim.Adam(used, rate, fused=True, decoupled_weight_decay=True)

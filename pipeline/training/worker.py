@@ -15,34 +15,34 @@ from pipeline.runtime.threads import tune_threads
 
 
 def serve(config: dict[str, Any]) -> None:
-    feed = config["feed"]
+    coordinator = config["coordinator"]
     keep_freed_memory()
     with suppress(RunError):  # met again below, when there is an assignment to fail
         _loop_class(config["use_gpu"])
     finished = 0
-    while offer := _next_offer(feed, finished):
-        finished, assignment = offer
+    while next_task := _next_task(coordinator, finished):
+        finished, spec = next_task
         tune_threads(
             1 if config["use_gpu"] else config["threads"],
-            assignment.recipe.batch_size // dist.get_world_size(),
+            spec.hyperparameters.batch_size // dist.get_world_size(),
         )
         try:
-            result = _loop_class(config["use_gpu"])(assignment, feed, get_device()).run()
+            result = _loop_class(config["use_gpu"])(spec, coordinator, get_device()).run()
         except RunError as error:
             # Ray Train retries any error. Once the driver knows of one that no retry can cure,
             # the assignment is offered no more; raising only stops the other workers.
-            ray.get(feed.tell.remote(failure=error))
+            ray.get(coordinator.report.remote(failure=error))
             raise
         if dist.get_rank() == 0:
-            ray.get(feed.tell.remote(result=result))
+            ray.get(coordinator.report.remote(result=result))
         gc.collect()  # TorchRec's modules hold the tables in cycles
 
 
-def _next_offer(feed: Any, finished: int) -> Any:
+def _next_task(coordinator: Any, finished: int) -> Any:
     """Only here may a worker leave quietly. In the middle of a step, others would wait for it."""
     while True:
         try:
-            return ray.get(feed.offer.remote(finished))
+            return ray.get(coordinator.next_task.remote(finished))
         except TimeoutError:
             continue
         except ray.exceptions.ActorDiedError:  # the driver has given up on these workers

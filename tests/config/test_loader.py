@@ -8,6 +8,7 @@ import yaml
 from pipeline import UserError, load_job
 from pipeline.commands.demo import demo_job
 from pipeline.config.loader import dump_job
+from tools import job_reference
 
 ROOT = Path(__file__).parents[2]
 CLEAN = """name: ads

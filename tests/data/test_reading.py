@@ -56,9 +56,9 @@ def log_at(place):
 def rows_at(place, columns=COLUMNS):
     log = log_at(place)
     log.require(columns)
-    parts = [read(pickle.loads(pickle.dumps(piece)), columns) for piece in log.pieces]
+    parts = [read(pickle.loads(pickle.dumps(chunk)), columns) for chunk in log.chunks]
     assert all(column.num_chunks == 1 for part in parts for column in part.columns)
-    assert [len(part) for part in parts] == [piece.rows for piece in log.pieces]
+    assert [len(part) for part in parts] == [chunk.rows for chunk in log.chunks]
     return pa.concat_tables(parts)
 
 
@@ -123,7 +123,7 @@ def test_a_feature_that_older_files_lack_is_null_there_and_counted(tmp_path):
 def test_files_that_hold_none_of_the_columns_keep_their_rows(tmp_path):
     for name in "ab":
         write(tmp_path / name, CLEAN)
-    assert len(read(log_at(tmp_path).pieces[0], Columns(ids=("absent",)))) == 8
+    assert len(read(log_at(tmp_path).chunks[0], Columns(ids=("absent",)))) == 8
 
 
 @pytest.mark.parametrize("place", ["", "date=2026-03-04/hour=7"])
@@ -136,7 +136,7 @@ def test_partition_columns_are_features_and_times(tmp_path, place):
 
 def test_only_the_needed_columns_are_fetched(tmp_path):
     write(tmp_path / "a", CLEAN)
-    fetched = reading.fetch(log_at(tmp_path).pieces[0].spans[0], ("AD", "user.country"))
+    fetched = reading.fetch(log_at(tmp_path).chunks[0].spans[0], ("AD", "user.country"))
     assert fetched.flatten().column_names == ["ad", "user.country"]
 
 
@@ -145,10 +145,10 @@ def test_only_the_needed_columns_are_fetched(tmp_path):
 def test_pieces_cover_every_row_once_and_in_order(sizes):
     files = [LogFile(Location(f"/{index}"), 1, "") for index in range(len(sizes))]
     position = 0
-    for piece in chunks.cut(zip(files, sizes, strict=True)):
-        assert piece.start == position
-        assert 0 < piece.rows <= chunks.WHOLE_GROUP_ROWS
-        for span in piece.spans:
+    for chunk in chunks.cut(zip(files, sizes, strict=True)):
+        assert chunk.start == position
+        assert 0 < chunk.rows <= chunks.WHOLE_GROUP_ROWS
+        for span in chunk.spans:
             index = files.index(span.file)
             before = sum(map(sum, sizes[:index])) + sum(sizes[index][: span.groups.start])
             assert before + span.skip == position
@@ -160,14 +160,14 @@ def test_pieces_cover_every_row_once_and_in_order(sizes):
 def test_many_tiny_files_share_pieces(tmp_path):
     for index in range(600):
         pq.write_table(pa.table({"n": [index]}), tmp_path / f"part-{index}")
-    assert len(log_at(tmp_path).pieces) == 2
+    assert len(log_at(tmp_path).chunks) == 2
     assert rows_at(tmp_path, Columns(ids=("n",)))["id:n"].to_pylist() == list(range(600))
 
 
 def test_one_huge_row_group_is_read_in_ranges(tmp_path):
     count = 2 * chunks.WHOLE_GROUP_ROWS + 1
     write(tmp_path / "a", {"n": np.arange(count)}, row_group_size=count, use_dictionary=False)
-    assert len(log_at(tmp_path).pieces) == 3
+    assert len(log_at(tmp_path).chunks) == 3
     assert np.array_equal(rows_at(tmp_path, Columns(ids=("n",)))["id:n"], np.arange(count))
 
 
@@ -250,13 +250,13 @@ def test_the_command_offered_for_csv_converts_it(tmp_path):
 
 def test_a_file_that_changes_or_goes_after_the_scan(tmp_path):
     write(tmp_path / "a", CLEAN)
-    (piece,) = log_at(tmp_path).pieces
+    (chunk,) = log_at(tmp_path).chunks
     write(tmp_path / "a", CLEAN.slice(1))
     with pytest.raises(UserError, match="a: the file has changed since"):
-        read(piece, COLUMNS)
+        read(chunk, COLUMNS)
     (tmp_path / "a").unlink()
     with pytest.raises(UserError, match="a: the file has gone"):
-        read(piece, COLUMNS)
+        read(chunk, COLUMNS)
 
 
 @pytest.mark.parametrize("small_file_bytes", [0, 1 << 20])
@@ -284,7 +284,7 @@ def test_a_store_is_read_through_an_outage(tmp_path, monkeypatch, small_file_byt
 
 def test_raw_rows_keep_their_storage_and_gain_the_partitions(tmp_path):
     write(tmp_path / "day=1/site=ignored/a", VARIANTS["narrow"])
-    ((file, table),) = read_raw(log_at(tmp_path).pieces[0])
+    ((file, table),) = read_raw(log_at(tmp_path).chunks[0])
     assert file.location.name == "a"
     assert table == VARIANTS["narrow"].append_column("day", [["1"] * 4])
 
@@ -296,7 +296,7 @@ def test_files_that_differ_conform_to_one_schema_with_the_same_meaning(tmp_path,
     write(tmp_path / "2", VARIANTS[variant])
     log = log_at(tmp_path)
     schema = log.unified_schema()
-    whole = pa.concat_tables(conform(table, schema) for _, table in read_raw(log.pieces[0]))
+    whole = pa.concat_tables(conform(table, schema) for _, table in read_raw(log.chunks[0]))
     assert whole.schema == schema
     assert_same(canonical(whole, COLUMNS), rows_at(tmp_path))
 

@@ -36,7 +36,7 @@ def _planted(name, rows=60_000, part=0, **changes):
         names=Planted.metadata.ids,
         label="click",
     )
-    sample = canonical(log, read).append_column("stands_for", [np.ones(rows)])
+    sample = canonical(log, read).append_column("sample_weight", [np.ones(rows)])
     return Planted(sample, log["true_domain"].to_numpy())
 
 

@@ -109,10 +109,10 @@ def test_an_exclusive_or_is_explained_by_two_clauses(planted):
         assert domain["rule_fit"] > 0.97
 
 
-def test_shares_and_click_rates_count_the_rows_that_the_sample_stands_for(found, demo):
+def test_shares_and_click_rates_count_the_rows_that_the_sample_sample_weight(found, demo):
     labels = demo.sample["label"].to_numpy()
     weights = np.where(labels, 1.0, 10.0)
-    sample = demo.sample.drop_columns("stands_for").append_column("stands_for", [weights])
+    sample = demo.sample.drop_columns("sample_weight").append_column("sample_weight", [weights])
     described = describe(found.partition.relabel(range(1, 7), 7), sample, demo.metadata)
     first = found.partition.assign(sample) == 0
     assert (described.domains[0]["rule"], described.domains[0]["share"]) == ("no rows", 0)

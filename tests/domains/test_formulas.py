@@ -7,21 +7,21 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, zero_one_loss
 from sklearn.naive_bayes import MultinomialNB
 
-from pipeline.domains.data import FOLDS, gather, in_memory
+from pipeline.domains.data import FOLDS, in_memory, prepare_data
 from pipeline.domains.logistic import fit_logistic
 from pipeline.domains.mmc.difference import difference_scores, group_counts
 from pipeline.domains.mmc.metric import encode_metadata, pair_distances
-from pipeline.domains.mmc.xing import scatter, xing_metric
-from pipeline.domains.selection.columns import screen
+from pipeline.domains.mmc.xing import scatter_matrix, xing_metric
+from pipeline.domains.selection.columns import usable_axes
 from pipeline.domains.transfer.gradients import Term, gradient_sums
 from pipeline.domains.transfer.metric import ward_merges
 from pipeline.domains.transfer.splits import best_split, separation
 
 
 @pytest.fixture(scope="module")
-def evidence(demo):
+def data(demo):
     sample = demo.sample[:6_000]
-    return gather(sample, demo.features, screen(sample, demo.metadata)[0], seed=0)
+    return prepare_data(sample, demo.features, usable_axes(sample, demo.metadata)[0], seed=0)
 
 
 def literal_dml(groups, folds, loss):
@@ -43,9 +43,9 @@ def literal_dml(groups, folds, loss):
 
 
 @pytest.mark.parametrize("loss", ["logloss", "error"])
-def test_domain_model_loss_equals_the_papers_definition(evidence, loss):
-    rows = evidence.rows
-    dimensions = encode_metadata(evidence, len(rows))[::18]
+def test_domain_model_loss_equals_the_papers_definition(data, loss):
+    rows = data.rows
+    dimensions = encode_metadata(data, len(rows))[::18]
     counts = group_counts(dimensions, rows)
     scores = difference_scores(dimensions, counts, [rows[:1000], rows[1000:]], loss, in_memory)
     assert len(dimensions) == 3
@@ -72,7 +72,9 @@ def test_the_metric_solver_reaches_an_independent_solvers_objective(seed):
         return np.linalg.norm(different @ factor.reshape(5, -1), axis=1).sum()
 
     def slack(factor):
-        return 1 - np.trace(factor.reshape(5, -1).T @ scatter(similar) @ factor.reshape(5, -1))
+        return 1 - np.trace(
+            factor.reshape(5, -1).T @ scatter_matrix(similar) @ factor.reshape(5, -1)
+        )
 
     reference = optimize.minimize(
         lambda factor: -objective(factor),
@@ -93,9 +95,9 @@ def test_the_metric_stays_bounded_when_similar_pairs_never_differ_in_a_dimension
     assert metric[1, 1] > 100 * metric[0, 0]
 
 
-def test_gradient_sums_equal_a_sum_over_rows(evidence):
-    rows = evidence.rows
-    term = Term((1, 3), (evidence.coarse(1, 2), evidence.coarse(3, 3)))
+def test_gradient_sums_equal_a_sum_over_rows(data):
+    rows = data.rows
+    term = Term((1, 3), (data.coarse(1, 2), data.coarse(3, 3)))
     (sums,) = gradient_sums([term], rows)
     expected = np.zeros_like(sums)
     per_row = [rows.x.toarray() * rows.residuals[:, None], rows.residuals, rows.information]

@@ -62,12 +62,12 @@ def test_the_profile_is_the_same_from_one_file_or_many(profile):
     assert one.sample.equals(many.sample)
 
 
-def test_the_sample_favours_clicks_and_says_what_each_row_stands_for(profile):
+def test_the_sample_favours_clicks_and_says_what_each_row_sample_weight(profile):
     found = profile(ROWS, "domains.sample_rows=2000").profile
-    labels, stands_for = (found.sample[name].to_numpy() for name in ("label", "stands_for"))
+    labels, sample_weight = (found.sample[name].to_numpy() for name in ("label", "sample_weight"))
     assert labels.sum() == found.facts["splits"]["train"]["clicks"]
     assert len(labels) == pytest.approx(2_000, rel=0.1)
-    assert stands_for.sum() == pytest.approx(16_000, rel=0.1)
+    assert sample_weight.sum() == pytest.approx(16_000, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -30,14 +30,14 @@ def test_ids_that_were_floats_get_their_scores_and_no_note(tmp_path):
 def test_a_resumed_command_reports_on_all_its_rows(tmp_path, monkeypatch, capsys):
     cents = np.where(np.arange(len(FRAME)) < 3_000, 100, 1)
     FRAME.assign(price=FRAME.price * cents).to_parquet(tmp_path / "in", row_group_size=1_000)
-    monkeypatch.setattr(chunks, "PIECE_ROWS", 1_000)
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 1_000)
 
     def interrupted(work, items):
         yield from map(work, items[:3])
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(passes, "gather", interrupted)
+        patch.setattr(passes, "map_tasks", interrupted)
         predict(tmp_path)
     assert len(list(tmp_path.glob("out/_temporary/*.parquet"))) == 3
     result = predict(tmp_path)

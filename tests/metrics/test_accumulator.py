@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import log_loss, roc_auc_score
 
-from pipeline.metrics.accumulator import Tally, group_areas
+from pipeline.metrics.accumulator import MetricAccumulator, group_areas
 
 
 @pytest.fixture(params=range(3))
@@ -20,10 +20,10 @@ def rows(request):
 
 
 def test_merged_tallies_agree_with_scikit_learn(rows):
-    tally = Tally()
+    accumulator = MetricAccumulator()
     for part in np.array_split(np.arange(len(rows[0])), 7):
-        tally.merge(Tally.of(*(array[part] for array in rows)))
-    for domain, found in [(None, tally.overall()), *tally.by_domain().items()]:
+        accumulator.merge(MetricAccumulator.of(*(array[part] for array in rows)))
+    for domain, found in [(None, accumulator.overall()), *accumulator.by_domain().items()]:
         logits, labels, weights, _ = (a if domain is None else a[rows[3] == domain] for a in rows)
         assert found["rows"] == len(labels)
         assert found["auc"] == pytest.approx(
@@ -33,7 +33,7 @@ def test_merged_tallies_agree_with_scikit_learn(rows):
             log_loss(labels, expit(logits), sample_weight=weights)
         )
         assert found["calibration"] == pytest.approx(weights @ expit(logits) / (weights @ labels))
-    assert sum(point["rows"] for point in tally.calibration_curve()) == len(rows[0])
+    assert sum(point["rows"] for point in accumulator.calibration_curve()) == len(rows[0])
 
 
 def test_group_areas_agree_with_scikit_learn(rows):
@@ -50,7 +50,9 @@ def test_group_areas_agree_with_scikit_learn(rows):
 
 
 def test_figures_that_one_class_cannot_give_are_none():
-    found = Tally.of(np.array([-900.0, 900.0]), np.zeros(2, np.int8), np.ones(2)).overall()
+    found = MetricAccumulator.of(
+        np.array([-900.0, 900.0]), np.zeros(2, np.int8), np.ones(2)
+    ).overall()
     assert (found["auc"], found["calibration"], found["logloss"]) == (None, None, 450)
 
 
@@ -61,7 +63,9 @@ def test_no_rows_have_no_groups():
 @pytest.mark.parametrize("scale", [1e-170, 1e160])
 def test_the_scale_of_the_weights_changes_nothing(rows, scale):
     logits, labels, weights, groups = rows
-    plain, scaled = (Tally.of(logits, labels, weights * by).overall() for by in (1, scale))
+    plain, scaled = (
+        MetricAccumulator.of(logits, labels, weights * by).overall() for by in (1, scale)
+    )
     del plain["chance_error"], scaled["chance_error"]  # it takes the squares of the weights
     assert scaled == pytest.approx(plain)
     plain, scaled = (group_areas(groups, logits, labels, weights * by)[1] for by in (1, scale))

@@ -3,7 +3,7 @@ import pytest
 
 from pipeline.artifacts.lineage import changes
 from pipeline.artifacts.model import ModelFiles
-from pipeline.metrics.accumulator import Tally
+from pipeline.metrics.accumulator import MetricAccumulator
 from pipeline.publishing.rules import at_chance, implausible_gain
 from tests.stored import RUN
 
@@ -13,7 +13,7 @@ def passes(seed, signal, spread):
     random = np.random.default_rng(seed)
     labels = (random.random(2_000) < 0.1).astype(np.int8)
     logits, weights = random.normal(signal * labels), random.lognormal(0, spread, 2_000)
-    return not at_chance({"test": Tally.of(logits, labels, weights).overall()})
+    return not at_chance({"test": MetricAccumulator.of(logits, labels, weights).overall()})
 
 
 @pytest.mark.parametrize("spread", [0, 1.5])

@@ -20,7 +20,7 @@ INPUTS = Columns(ids=("user_id", "site", "weekday", "month"), lists=("tags",), n
 DRIFTING = replace(synthetic.DESIGNS["demo"], drift=0.05, new_ids=0.05)
 
 
-def vitals(day, rows=20_000, **changes):
+def stats(day, rows=20_000, **changes):
     table = (
         synthetic.generate(DRIFTING, rows, day).to_pandas().assign(weekday=day % 7, month=day // 5)
     )
@@ -31,14 +31,14 @@ def vitals(day, rows=20_000, **changes):
 
 @pytest.fixture(scope="module")
 def before():
-    return [Record(str(day), "", vitals(day), []) for day in range(4)]
+    return [Record(str(day), "", stats(day), []) for day in range(4)]
 
 
 def test_ordinary_days_pass_with_their_drift_weekdays_and_months(before):
     history = before[:1]
     for day in range(1, 12):
-        assert day_faults(vitals(day), history, [], None) == []
-        history = [*history, Record(str(day), "", vitals(day), [])]
+        assert day_faults(stats(day), history, [], None) == []
+        history = [*history, Record(str(day), "", stats(day), [])]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_ordinary_days_pass_with_their_drift_weekdays_and_months(before):
     ],
 )
 def test_a_broken_day_fails_for_its_reason(before, changes, reason):
-    (fault,) = day_faults(vitals(4, **changes), before, [], None)
+    (fault,) = day_faults(stats(4, **changes), before, [], None)
     assert reason in fault
 
 
@@ -68,7 +68,7 @@ def test_a_broken_day_fails_for_its_reason(before, changes, reason):
 def test_a_lasting_shift_becomes_normal_but_inverted_labels_never_do(before, change, accepted):
     history = list(before)
     for day in range(4, 8):
-        measured = vitals(day, **change)
+        measured = stats(day, **change)
         history.append(Record(str(day), "", measured, day_faults(measured, history, [], None)))
     assert [not record.faults for record in history[4:]] == accepted
 
@@ -76,7 +76,7 @@ def test_a_lasting_shift_becomes_normal_but_inverted_labels_never_do(before, cha
 def test_quiet_weekends_are_accepted_from_the_second_on():
     history = []
     for day in range(21):
-        measured = vitals(day, rows=3_000 if day % 7 > 4 else 10_000)
+        measured = stats(day, rows=3_000 if day % 7 > 4 else 10_000)
         history.append(Record(str(day), "", measured, day_faults(measured, history, [], None)))
     assert [int(record.date) for record in history if record.faults] == [5, 6]
 
@@ -84,13 +84,13 @@ def test_quiet_weekends_are_accepted_from_the_second_on():
 def test_a_lower_auc_that_has_become_normal_stays_so(before):
     history = list(before)
     for day in range(4, 11):
-        measured = replace(vitals(day), auc=0.6, auc_error=0.005)
+        measured = replace(stats(day), auc=0.6, auc_error=0.005)
         history.append(Record(str(day), "", measured, day_faults(measured, history, [], None)))
     assert [int(record.date) for record in history if record.faults] == [4, 5]
 
 
 def test_a_broken_first_day_is_judged_by_the_following_ones(before):
-    assert day_faults(vitals(0, site=None), [], [record.vitals for record in before], None)
+    assert day_faults(stats(0, site=None), [], [record.stats for record in before], None)
 
 
 def test_the_default_date_is_yesterday_less_the_lag(job):

@@ -141,7 +141,7 @@ def test_a_run_that_was_overtaken_decides_again_against_the_new_live_model(night
             publish(nights.job(), nights.first["run"])
         return Entry("reject", None, "2026-01-09", [seen[-1]], {"night": night.key})
 
-    monkeypatch.setattr(night_module.Night, "work", work)
+    monkeypatch.setattr(night_module.RetrainRun, "work", work)
     live, before = nights.live, len(registry.entries())
     assert nights.run(8)["reasons"] == [nights.first["run"]]
     assert (seen, len(registry.entries())) == ([live, nights.first["run"]], before + 2)

@@ -54,7 +54,7 @@ def test_a_joined_cluster_s_nodes_are_checked_before_any_stage(cluster, job, mon
         raise RunError(f"on a node: {os.getpid() != driver}")
 
     monkeypatch.setattr(start, "require_fbgemm", refuse)
-    with pytest.raises(RunError) as refusal, start.hire(job().train, [], {}):
+    with pytest.raises(RunError) as refusal, start.start_workers(job().train, [], {}):
         pass
     assert str(refusal.value) == "on a node: True"
 

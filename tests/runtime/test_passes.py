@@ -12,18 +12,20 @@ pytestmark = pytest.mark.usefixtures("cluster")
 
 def test_results_keep_their_order_over_many_rounds(monkeypatch):
     monkeypatch.setattr(passes, "ROUND_TASKS", 1)
-    found = list(passes.gather(lambda n: (n, np.arange(n, dtype=np.int8), np.ones(n)), range(11)))
+    found = list(
+        passes.map_tasks(lambda n: (n, np.arange(n, dtype=np.int8), np.ones(n)), range(11))
+    )
     assert [(n, a.sum(), b.sum()) for n, a, b in found] == [
         (n, sum(range(n)), n) for n in range(11)
     ]
 
 
 def test_a_parcel_is_read_in_place_only_when_asked():
-    ((parcel,),) = passes.scatter(lambda n: [(np.ones(3, np.int8), np.arange(n))], [100_000], 1)
-    first, second = (passes.unpack(parcel, in_place=True)[1] for _ in range(2))
+    ((ref,),) = passes.map_to_refs(lambda n: [(np.ones(3, np.int8), np.arange(n))], [100_000], 1)
+    first, second = (passes.unpack(ref, in_place=True)[1] for _ in range(2))
     assert np.shares_memory(first, second)
     assert first.flags.aligned
-    assert not np.shares_memory(first, passes.unpack(parcel)[1])
+    assert not np.shares_memory(first, passes.unpack(ref)[1])
     np.testing.assert_array_equal(first, np.arange(100_000))
 
 
@@ -35,4 +37,4 @@ def test_tasks_run_side_by_side_from_the_start(tmp_path):
             time.sleep(0.01)
         return len(list(tmp_path.iterdir()))
 
-    assert list(passes.gather(meet, "abc")) == [3, 3, 3]
+    assert list(passes.map_tasks(meet, "abc")) == [3, 3, 3]

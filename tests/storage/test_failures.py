@@ -7,7 +7,14 @@ import pytest
 from pipeline import UserError
 from pipeline.data.io.listing import LogFile, list_files
 from pipeline.data.io.parquet import with_parquet
-from pipeline.storage import Location, StorageError, failures, patiently, require_writable, stores
+from pipeline.storage import (
+    Location,
+    StorageError,
+    failures,
+    require_writable,
+    stores,
+    with_retries,
+)
 
 KEY = "bm90LXRoZS1rZXk="
 
@@ -138,4 +145,4 @@ def test_a_full_disk_is_named():
             full.write(b"x")
 
     with pytest.raises(StorageError, match="the disk is full"):
-        patiently("checkpoints", fill)
+        with_retries("checkpoints", fill)

@@ -23,9 +23,9 @@ from pipeline.training.checkpoint import store
 from pipeline.training.checkpoint.export import export
 from pipeline.training.checkpoint.restore import restore, snapshot, warm_start
 from pipeline.training.data.order import padded
-from pipeline.training.hyperparameters import cold_recipe
-from pipeline.training.spec import Blueprint, WarmStart
-from pipeline.training.step import Learner
+from pipeline.training.hyperparameters import cold_hyperparameters
+from pipeline.training.spec import ModelSpec, WarmStart
+from pipeline.training.step import TrainStep
 
 BATCH, STEPS = 50, 8
 ROWS = BATCH * (STEPS - 1) + 1  # so that in the last step only one worker has a row
@@ -67,9 +67,13 @@ class Case:
             weight=np.linspace(0.5, 1.5, ROWS, dtype=np.float32),
         )
         planned = tables.plan_tables([one.rows + grow for one in known], 4, self.network)
-        recipe = cold_recipe(job.Train(batch_size=BATCH, precision="fp32"), ROWS, ROWS // 3)
-        blueprint = Blueprint(planned, 1, 3 + bool(grow), self.network)
-        self.learner = Learner(blueprint, replace(recipe, learning_rate=1e-3), torch.device("cpu"))
+        hyperparameters = cold_hyperparameters(
+            job.Train(batch_size=BATCH, precision="fp32"), ROWS, ROWS // 3
+        )
+        model_spec = ModelSpec(planned, 1, 3 + bool(grow), self.network)
+        self.train_step = TrainStep(
+            model_spec, replace(hyperparameters, learning_rate=1e-3), torch.device("cpu")
+        )
 
     def batches(self, first, last, workers=None):
         rank, workers = (0, 1) if workers else (dist.get_rank(), dist.get_world_size())
@@ -78,18 +82,18 @@ class Case:
             yield padded([self.rows[mine]], -(-BATCH // workers))
 
     def train(self, first, last):
-        self.learner.step = first
-        list(self.learner.train(self.batches(first, last)))
+        self.train_step.step = first
+        list(self.train_step.train(self.batches(first, last)))
 
     def logits(self):
         batches = list(self.batches(0, STEPS, workers=1))
-        return self.learner.score(batches).numpy()[
+        return self.train_step.score(batches).numpy()[
             np.concatenate([b.extra["real"] for b in batches])
         ]
 
     def save(self, folder):
         place = dist.get_rank(), dist.get_world_size()
-        store.write_checkpoint(folder, *place, snapshot(self.learner), {}).result()
+        store.write_checkpoint(folder, *place, snapshot(self.train_step), {}).result()
         dist.barrier()
 
 
@@ -101,16 +105,16 @@ def work(folder, workers):
         case.save(here / "half")
         case.train(STEPS // 2, STEPS)
         case.save(here / "end")
-        shards = [(v.name, v.column) for v in case.learner.views() if v.is_shard]
+        shards = [(v.name, v.column) for v in case.train_step.views() if v.is_shard]
         results[tower] = {"logits": case.logits(), "shards": shards, "resumed": {}}
         if dist.get_rank() == 0:
             saved = store.open_checkpoint(here / "end").saved()
-            settled = case.network.model_copy(update=case.learner.network.settled)
+            settled = case.network.model_copy(update=case.train_step.network.settled)
             export(saved, case.encoder, case.partition, settled, here / "model", 1.0, {})
         for earlier in range(1, 4):
             if half := store.open_checkpoint(folder / f"{tower}-{earlier}" / "half"):
                 resumed = Case(tower)
-                restore(resumed.learner, half.saved())
+                restore(resumed.train_step, half.saved())
                 resumed.train(STEPS // 2, STEPS)
                 results[tower]["resumed"][earlier] = resumed.logits()
     if workers == 1:
@@ -119,8 +123,8 @@ def work(folder, workers):
             "reset": ({"table_1": [TRAINED_SLOT], "table_0": [3]}, [TRAINED_DOMAIN]),
         }.items():
             case = Case("star", grow=2)
-            warm_start(case.learner, WarmStart(folder / "star-2" / "model", *start))
-            state = {(v.name, v.column): v.tensor.numpy() for v in case.learner.views()}
+            warm_start(case.train_step, WarmStart(folder / "star-2" / "model", *start))
+            state = {(v.name, v.column): v.tensor.numpy() for v in case.train_step.views()}
             results[name] = {"logits": case.logits(), "state": state}
     return results
 

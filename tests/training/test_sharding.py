@@ -8,7 +8,7 @@ from pipeline import UserError
 from pipeline.config import job
 from pipeline.models.network import Network
 from pipeline.models.tables import plan_tables
-from pipeline.runtime.cluster import Node, fit_crew, local_crew
+from pipeline.runtime.cluster import Node, fit_resources, local_resources
 from pipeline.training.sharding import Replica, Trainable, plan_shards
 
 GB = 10**9
@@ -59,8 +59,8 @@ def test_tables_that_cannot_fit_are_refused():
     ],
 )
 def test_workers_fit_the_cluster_and_leave_cpus_for_reading(train, nodes, expected):
-    crew = fit_crew(job.Train(**train), [Node(*node, 64 * GB) for node in nodes])
-    assert (crew.least, crew.most, crew.use_gpu, crew.cpus) == expected
+    resources = fit_resources(job.Train(**train), [Node(*node, 64 * GB) for node in nodes])
+    assert (resources.least, resources.most, resources.use_gpu, resources.cpus) == expected
 
 
 @pytest.mark.parametrize(
@@ -69,16 +69,16 @@ def test_workers_fit_the_cluster_and_leave_cpus_for_reading(train, nodes, expect
 )
 def test_more_than_the_cluster_has_is_refused(train, message):
     with pytest.raises(UserError, match=message):
-        fit_crew(job.Train(**train), [Node(4, 0, 8 * GB)])
+        fit_resources(job.Train(**train), [Node(4, 0, 8 * GB)])
 
 
 def test_memory_and_a_local_range_count_the_workers_that_will_start():
-    fit_crew(job.Train(), [Node(8, 0, 16 * GB)] * 8).require_memory(3 * GB)
-    assert local_crew(job.Train(workers=(1, 9_999), device="cpu")).most <= 2 * os.cpu_count()
+    fit_resources(job.Train(), [Node(8, 0, 16 * GB)] * 8).require_memory(3 * GB)
+    assert local_resources(job.Train(workers=(1, 9_999), device="cpu")).most <= 2 * os.cpu_count()
 
 
 def test_more_memory_than_the_cluster_has_is_refused():
-    crew = fit_crew(job.Train(workers=2), [Node(4, 0, 8 * GB)])
-    crew.require_memory(2 * GB)
+    resources = fit_resources(job.Train(workers=2), [Node(4, 0, 8 * GB)])
+    resources.require_memory(2 * GB)
     with pytest.raises(UserError, match=r"needs 6\.1 GB.*can give 4\.0 GB"):
-        crew.require_memory(5 * GB)
+        resources.require_memory(5 * GB)

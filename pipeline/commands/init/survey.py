@@ -101,7 +101,7 @@ def survey(log: Log, label: str) -> Survey:
 def _sample(log: Log, rows: int) -> list[tuple[str, pa.Table]]:
     """Tables as stored, each with the place to name in an error."""
     # A range deep inside one huge row group costs as much as all the rows before it.
-    spans = [span for piece in log.pieces for span in piece.spans if not span.skip]
+    spans = [span for chunk in log.chunks for span in chunk.spans if not span.skip]
     ends = np.cumsum([span.rows for span in spans])
     wanted = int(np.clip(rows * len(spans) / ends[-1], FEWEST_SPANS, MOST_SPANS))
     if len(spans) > wanted:

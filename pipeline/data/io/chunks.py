@@ -6,10 +6,10 @@ from itertools import pairwise
 
 from pipeline.data.io.listing import LogFile
 
-PIECE_ROWS = 131_072
+CHUNK_ROWS = 131_072
 # Parquet cannot seek inside a row group, so each range of one decodes all the rows before it.
 WHOLE_GROUP_ROWS = 1_150_000
-PIECE_FILES = 512
+CHUNK_FILES = 512
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Piece:
+class Chunk:
     spans: tuple[Span, ...]
     start: int
     """The ordinal of its first row in the log."""
@@ -35,14 +35,14 @@ class Piece:
         return sum(span.rows for span in self.spans)
 
 
-def cut(files: Iterable[tuple[LogFile, Sequence[int]]]) -> Iterator[Piece]:
+def cut(files: Iterable[tuple[LogFile, Sequence[int]]]) -> Iterator[Chunk]:
     """Pieces that cover each row once, in order, given the rows in each file's row groups."""
     spans: list[Span] = []
     start = rows = 0
     for span in (span for file, groups in files for span in _spans(file, groups)):
         # A span joins the piece if that brings it nearer to the size wanted.
-        if spans and (rows + span.rows / 2 > PIECE_ROWS or len(spans) == PIECE_FILES):
-            yield Piece(tuple(spans), start)
+        if spans and (rows + span.rows / 2 > CHUNK_ROWS or len(spans) == CHUNK_FILES):
+            yield Chunk(tuple(spans), start)
             spans, start, rows = [], start + rows, 0
         if spans and spans[-1].file is span.file and spans[-1].whole and span.whole:
             last = spans[-1]
@@ -52,7 +52,7 @@ def cut(files: Iterable[tuple[LogFile, Sequence[int]]]) -> Iterator[Piece]:
             spans.append(span)
         rows += span.rows
     if spans:
-        yield Piece(tuple(spans), start)
+        yield Chunk(tuple(spans), start)
 
 
 def _spans(file: LogFile, groups: Sequence[int]) -> Iterator[Span]:

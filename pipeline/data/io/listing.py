@@ -16,7 +16,7 @@ from fsspec.utils import glob_translate
 from xxhash import xxh3_64
 
 from pipeline.errors import UserError
-from pipeline.storage import Location, patiently
+from pipeline.storage import Location, with_retries
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -55,7 +55,7 @@ class LogFile:
                 return file_digest(file, xxh3_64).hexdigest()  # type: ignore[arg-type]
 
         try:
-            return f"{self.version}-{patiently(self, checksum)}"
+            return f"{self.version}-{with_retries(self, checksum)}"
         except FileNotFoundError:
             raise self.stale("gone") from None
 
@@ -98,7 +98,7 @@ def list_files(places: Sequence[str]) -> list[LogFile]:
 def find_files(place: str) -> list[LogFile]:
     """The data files at one place, if there are any, in order."""
     location = Location.of(place)
-    return sorted(patiently(place, lambda: list(_files_at(location))), key=_natural_order)
+    return sorted(with_retries(place, lambda: list(_files_at(location))), key=_natural_order)
 
 
 def would_list(place: str, file: Location) -> bool:

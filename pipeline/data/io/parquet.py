@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from pipeline.data.io.listing import LogFile
 from pipeline.errors import UserError
-from pipeline.storage import patiently
+from pipeline.storage import with_retries
 from pipeline.storage.failures import is_missing, is_refusal
 
 REQUESTS = 32
@@ -30,7 +30,7 @@ def with_parquet(file: LogFile, action: Callable[[pq.ParquetFile], T]) -> T:
         with opened(file) as reader:
             return action(reader())
 
-    return patiently(file, attempt)
+    return with_retries(file, attempt)
 
 
 def concurrently(action: Callable[[T], R], items: Sequence[T], remote: bool) -> list[R]:

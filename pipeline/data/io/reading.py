@@ -8,21 +8,21 @@ import pyarrow.parquet as pq
 from pipeline.data.columns import Columns
 from pipeline.data.convert.canonical import canonical, conversions
 from pipeline.data.convert.fields import Fields
-from pipeline.data.io.chunks import Piece, Span
+from pipeline.data.io.chunks import Chunk, Span
 from pipeline.data.io.listing import LogFile
 from pipeline.data.io.parquet import concurrently, opened
 from pipeline.errors import UserError
-from pipeline.storage import patiently
+from pipeline.storage import with_retries
 
 BATCH_ROWS = 65_536
 # From this many rows on, it pays to keep repeated strings in the file's own dictionary.
 DICTIONARY_ROWS = 10_000
 
 
-def read(piece: Piece, columns: Columns) -> pa.Table:
+def read(chunk: Chunk, columns: Columns) -> pa.Table:
     """The piece's canonical table, in one chunk. A feature that a file lacks is null there."""
     names = tuple(conversion.source for conversion in conversions(columns))
-    tables = _fetch_all(piece, names)
+    tables = _fetch_all(chunk, names)
     alike = all(table.schema.equals(tables[0].schema) for table in tables)
     if len(tables) > 1 and alike and tables[0].num_columns:  # without columns, rows would be lost
         try:  # one conversion for many small files
@@ -31,19 +31,19 @@ def read(piece: Piece, columns: Columns) -> pa.Table:
             pass  # the file at fault is found below
     parts = [
         canonical(table, columns, str(span.file), fill=True)
-        for span, table in zip(piece.spans, tables, strict=True)
+        for span, table in zip(chunk.spans, tables, strict=True)
     ]
     return parts[0] if len(parts) == 1 else pa.concat_tables(parts).combine_chunks()
 
 
-def read_raw(piece: Piece) -> Iterator[tuple[LogFile, pa.Table]]:
+def read_raw(chunk: Chunk) -> Iterator[tuple[LogFile, pa.Table]]:
     """For each span, every column as it is stored, and the Hive partition columns as strings."""
-    yield from zip((span.file for span in piece.spans), _fetch_all(piece, None), strict=True)
+    yield from zip((span.file for span in chunk.spans), _fetch_all(chunk, None), strict=True)
 
 
-def _fetch_all(piece: Piece, names: tuple[str, ...] | None) -> list[pa.Table]:
-    remote = not piece.spans[0].file.location.is_local
-    return concurrently(lambda span: fetch(span, names), piece.spans, remote)
+def _fetch_all(chunk: Chunk, names: tuple[str, ...] | None) -> list[pa.Table]:
+    remote = not chunk.spans[0].file.location.is_local
+    return concurrently(lambda span: fetch(span, names), chunk.spans, remote)
 
 
 def fetch(span: Span, names: tuple[str, ...] | None = None) -> pa.Table:
@@ -70,7 +70,7 @@ def fetch(span: Span, names: tuple[str, ...] | None = None) -> pa.Table:
             table = table.append_column(key, pa.repeat(pa.scalar(value, pa.string()), span.rows))
         return table
 
-    return patiently(span.file, attempt)
+    return with_retries(span.file, attempt)
 
 
 def partition_columns(file: LogFile, stored: pa.Schema) -> dict[str, str | None]:

@@ -12,7 +12,7 @@ from pipeline.data.columns import Columns
 from pipeline.data.convert.arrays import ColumnFault, is_list
 from pipeline.data.convert.canonical import Conversion, conversions
 from pipeline.data.convert.fields import Field, Fields, no_such_column
-from pipeline.data.io.chunks import Piece, cut
+from pipeline.data.io.chunks import Chunk, cut
 from pipeline.data.io.extremes import check_extremes, fit_floats
 from pipeline.data.io.listing import LogFile
 from pipeline.data.io.parquet import concurrently, with_parquet
@@ -40,7 +40,7 @@ class Layout:
 @dataclass(frozen=True)
 class Log:
     files: tuple[LogFile, ...]
-    pieces: tuple[Piece, ...]
+    chunks: tuple[Chunk, ...]
     layouts: tuple[Layout, ...]
     """Files without rows have no say in these, unless there are no others."""
 
@@ -158,8 +158,8 @@ def scan(files: Sequence[LogFile]) -> Log:
                 layouts.append(layout)
             layout.files.append(file)
             layout.rows += sum(groups)
-    pieces = cut((file, groups) for file, (_, groups) in zip(files, footers, strict=True))
-    return Log(tuple(files), tuple(pieces), tuple(layouts))
+    chunks = cut((file, groups) for file, (_, groups) in zip(files, footers, strict=True))
+    return Log(tuple(files), tuple(chunks), tuple(layouts))
 
 
 def _schema_and_groups(parquet: pq.ParquetFile) -> tuple[pa.Schema, list[int]]:

@@ -62,7 +62,7 @@ def describe(partition: Partition, sample: pa.Table, metadata: Columns) -> Disco
     Shares and click rates are those of the traffic, as the metrics are. Rules fit the logged rows.
     """
     cells = partition.cells(sample)
-    domains, logged = partition.domains[cells], sample["stands_for"].to_numpy()
+    domains, logged = partition.domains[cells], sample["sample_weight"].to_numpy()
     is_weighted = "traffic_weight" in sample.column_names
     weights = logged * sample["traffic_weight"].to_numpy() if is_weighted else logged
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 
 from pipeline.domains.axes import Axis
-from pipeline.domains.data import FOLDS, LEAST_INFORMATION, Evidence, Shuffled
+from pipeline.domains.data import FOLDS, LEAST_INFORMATION, DiscoveryData, Shuffled
 from pipeline.domains.mmc.difference import Dimension, difference_scores, group_counts
 from pipeline.domains.mmc.xing import xing_metric
 from pipeline.domains.partition import Centroids, Partition
@@ -25,16 +25,16 @@ CLUSTERED_ROWS = 5_000
 _LEAST_GROUP_ROWS = 30
 
 
-def encode_metadata(evidence: Evidence, tested_rows: int) -> list[Dimension]:
+def encode_metadata(data: DiscoveryData, tested_rows: int) -> list[Dimension]:
     """A dimension for each frequent value, and for each continuous column its quantile."""
     encoded = []
-    most_values = min(32, max(1, MOST_DIMENSIONS // len(evidence.axes)))
-    for place, (axis, rows) in enumerate(zip(evidence.axes, evidence.level_rows, strict=True)):
+    most_values = min(32, max(1, MOST_DIMENSIONS // len(data.axes)))
+    for place, (axis, rows) in enumerate(zip(data.axes, data.level_rows, strict=True)):
         if axis.continuous:
             quantiles = (rows.cumsum() - rows / 2)[:-1] / max(rows[:-1].sum(), 1)
             columns = [np.append(quantiles, 0.5), np.arange(axis.size) == axis.size - 1]
         else:
-            groups = evidence.coarse(place, most_values)
+            groups = data.coarse(place, most_values)
             columns = [groups == group for group in range(groups.max() + 1)]
         for values in columns:
             sizes = np.bincount(values > 0.5, rows, 2) * tested_rows / rows.sum()
@@ -82,13 +82,13 @@ class MmcMetric:
 class Differences:
     """Difference scores and sampled pairs, by fold, from two passes over the blocks."""
 
-    def __init__(self, evidence: Evidence, loss: str) -> None:
-        self._evidence = evidence
-        rows = evidence.rows[:TESTED_ROWS]
-        self._dimensions = dimensions = encode_metadata(evidence, len(rows))
+    def __init__(self, data: DiscoveryData, loss: str) -> None:
+        self._data = data
+        rows = data.rows[:TESTED_ROWS]
+        self._dimensions = dimensions = encode_metadata(data, len(rows))
         if not dimensions:
             return
-        blocks, over_blocks = rows.blocks(), evidence.over_blocks
+        blocks, over_blocks = rows.blocks(), data.over_blocks
         work = partial(_counts_and_pairs, dimensions, 2 * PAIRS / len(rows))
         counts, levels, folds = zip(*over_blocks(work, blocks), strict=True)
         self._scores = difference_scores(dimensions, np.sum(counts, 0), blocks, loss, over_blocks)
@@ -100,7 +100,7 @@ class Differences:
 
     def metric(self, held_out: int | None, keep_small: bool) -> MmcMetric:
         """The metric that the rows outside one fold give, or that all rows give."""
-        axes, rows = self._evidence.axes, self._evidence.rows[:CLUSTERED_ROWS]
+        axes, rows = self._data.axes, self._data.rows[:CLUSTERED_ROWS]
         projection = self._projection(held_out) if self._dimensions else np.zeros((0, 1))
         vectors = [np.zeros((axis.size, projection.shape[1])) for axis in axes]
         for dimension, vector in zip(self._dimensions, projection, strict=True):
@@ -108,9 +108,9 @@ class Differences:
         scale = 2**19 / (sum(np.abs(vector).max() for vector in vectors) + 1e-30)
         whole = tuple((vector * scale).round() + 0 for vector in vectors)
         points = Centroids(whole, np.zeros((1, projection.shape[1]))).points(rows.levels)
-        information = rows.information.mean() * len(self._evidence.rows) + 1e-9
+        information = rows.information.mean() * len(self._data.rows) + 1e-9
         least_rows = 1 if keep_small else LEAST_INFORMATION * len(rows) / information
-        return MmcMetric(axes, whole, points, least_rows, self._evidence.seed)
+        return MmcMetric(axes, whole, points, least_rows, self._data.seed)
 
     def _projection(self, held_out: int | None) -> np.ndarray:
         trial = FOLDS if held_out is None else held_out

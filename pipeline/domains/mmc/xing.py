@@ -5,7 +5,7 @@ import numpy as np
 RIDGE = 1e-3
 
 
-def scatter(similar: np.ndarray, ridge: float = RIDGE) -> np.ndarray:
+def scatter_matrix(similar: np.ndarray, ridge: float = RIDGE) -> np.ndarray:
     """Σ_S z zᵀ, with a ridge: without one it is singular and the problem can be unbounded."""
     return similar.T @ similar + ridge * max(len(similar), 1) * np.eye(similar.shape[1])
 
@@ -19,7 +19,7 @@ def xing_metric(
     is G / 2, with G the mean of z zᵀ / |Bᵀz|, and B ← G B / |G B| climbs it. Half of G's top
     eigenvalue less the objective bounds the distance to the optimum; `tolerance` is relative.
     """
-    values, vectors = np.linalg.eigh(scatter(similar))
+    values, vectors = np.linalg.eigh(scatter_matrix(similar))
     whiten = vectors / np.sqrt(values)
     z = different[different.any(1)] @ whiten
     factor = np.eye(len(values)) / np.sqrt(len(values))

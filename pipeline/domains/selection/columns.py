@@ -14,7 +14,7 @@ _QUANTILE_ROWS = 50_000
 _LEAST_EVIDENCE = 20  # rows of each label, before a column is called a copy of the label
 
 
-def screen(sample: pa.Table, metadata: Columns) -> tuple[tuple[Axis, ...], tuple[str, ...]]:
+def usable_axes(sample: pa.Table, metadata: Columns) -> tuple[tuple[Axis, ...], tuple[str, ...]]:
     """An axis for each usable column, and a note for each of the others."""
     labels = sample["label"].to_numpy()
     axes, notes = [], []
@@ -23,7 +23,9 @@ def screen(sample: pa.Table, metadata: Columns) -> tuple[tuple[Axis, ...], tuple
         values = sample[(number_of if continuous else id_of)(column)].to_numpy()
         if continuous:
             some = slice(None, None, len(values) // _QUANTILE_ROWS + 1)
-            axis = quantile_axis(column, values[some], BINS, sample["stands_for"].to_numpy()[some])
+            axis = quantile_axis(
+                column, values[some], BINS, sample["sample_weight"].to_numpy()[some]
+            )
         else:
             axis = frequent_axis(column, values, LEAST_VALUE_ROWS, MOST_VALUES)
         levels = axis.levels(values)

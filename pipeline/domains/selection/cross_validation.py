@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from pipeline.domains.data import FOLDS, STRIPES, Evidence, Shuffled, pooled_logits
+from pipeline.domains.data import FOLDS, STRIPES, DiscoveryData, Shuffled, pooled_logits
 from pipeline.domains.logistic import fit_logistic
 from pipeline.metrics.formulas import log_loss, sigmoid
 
@@ -50,13 +50,13 @@ class Score:
 NO_GAIN = Score(np.zeros(STRIPES))
 
 
-class Judge:
+class CrossValidator:
     """Cross-validates a model with a set of weights for each domain on top of the pooled model."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        affordable = int(JUDGED_ENTRIES * len(evidence.rows) / evidence.rows.x.nnz)
-        self.rows = rows = evidence.rows[: min(JUDGED_ROWS, max(affordable, 20_000))]
-        inputs = evidence.inputs[: len(rows)]
+    def __init__(self, data: DiscoveryData) -> None:
+        affordable = int(JUDGED_ENTRIES * len(data.rows) / data.rows.x.nnz)
+        self.rows = rows = data.rows[: min(JUDGED_ROWS, max(affordable, 20_000))]
+        inputs = data.inputs[: len(rows)]
         self.training, self._held_out = [], []
         for fold in range(FOLDS):
             # The pooled model is fitted again, since one that knew the held-out labels would

@@ -8,10 +8,10 @@ import numpy as np
 
 from pipeline.config.job import MAX_DOMAINS
 from pipeline.domains.axes import Axis
-from pipeline.domains.data import FOLDS, LEAST_INFORMATION, Evidence
+from pipeline.domains.data import FOLDS, LEAST_INFORMATION, DiscoveryData
 from pipeline.domains.mmc.metric import Differences, MmcMetric
 from pipeline.domains.partition import Partition
-from pipeline.domains.selection.cross_validation import NO_GAIN, Judge, Score
+from pipeline.domains.selection.cross_validation import NO_GAIN, CrossValidator, Score
 from pipeline.domains.transfer.gradients import Directions, Gradients
 from pipeline.domains.transfer.metric import TransferMetric, mean_gradients, plane
 
@@ -62,17 +62,17 @@ def by_value(axis: Axis, sizes: np.ndarray, least: float) -> Partition:
 class Search:
     """Fits and scores partitions of one sample. Statistics are gathered once, when first needed."""
 
-    def __init__(self, evidence: Evidence, loss: str = "logloss") -> None:
-        self.evidence = evidence
+    def __init__(self, data: DiscoveryData, loss: str = "logloss") -> None:
+        self.data = data
         self._loss = loss
 
     @cached_property
-    def judge(self) -> Judge:
-        return Judge(self.evidence)
+    def validator(self) -> CrossValidator:
+        return CrossValidator(self.data)
 
     @cached_property
     def _gradients(self) -> Gradients:
-        return Gradients(self.evidence)
+        return Gradients(self.data)
 
     @cached_property
     def _directions(self) -> Directions:
@@ -80,17 +80,20 @@ class Search:
 
     @cached_property
     def _differences(self) -> Differences:
-        return Differences(self.evidence, self._loss)
+        return Differences(self.data, self._loss)
 
     def metric(self, method: str, least_count: int = 1, held_out: int | None = None) -> Metric:
         """A fitted metric. Its `partition(count)` reaches `least_count` if the metadata allows."""
         if method == "mmc":
             return self._differences.metric(held_out, keep_small=least_count > 1)
         if held_out is None:
-            rows, directions = self.evidence.rows, self._directions
+            rows, directions = self.data.rows, self._directions
         else:
-            rows, directions = self.judge.training[held_out], self._gradients.directions(held_out)
-        return TransferMetric.fit(self.evidence.axes, rows, directions, least_count)
+            rows, directions = (
+                self.validator.training[held_out],
+                self._gradients.directions(held_out),
+            )
+        return TransferMetric.fit(self.data.axes, rows, directions, least_count)
 
     def curve(self, method: str, count: int | None = None) -> Iterator[Candidate]:
         """One count's score, or those of rising counts until they stop improving."""
@@ -100,8 +103,8 @@ class Search:
             drafts = [metric.draft(asked) for metric in metrics]
             if not count and method == "transfer" and all(d.count < asked for d in drafts):
                 return
-            domains = [draft.assign_levels(self.judge.rows.levels) for draft in drafts]
-            score = self.judge.score(domains, asked)
+            domains = [draft.assign_levels(self.validator.rows.levels) for draft in drafts]
+            score = self.validator.score(domains, asked)
             yield Candidate(method, asked, score)
             best, stale = max(best, score.net), 0 if score.net > best else stale + 1
             if stale == _PATIENCE:
@@ -109,15 +112,15 @@ class Search:
 
     def columns(self, most: int | None = None) -> Iterator[Candidate]:
         """The scores of the categorical columns, or of the `most` that look most promising."""
-        axes = self.evidence.axes
+        axes = self.data.axes
         places = [place for place, axis in enumerate(axes) if not axis.continuous]
         if most is not None and len(places) > most:
             places = sorted(places, key=lambda place: -self._directions.strengths[place])[:most]
         for place in places:
             partition, of_level = self._column(place)
             if partition.count > 1:
-                domains = [of_level[self.judge.rows.levels[place]]] * FOLDS
-                score = self.judge.score(domains, partition.count)
+                domains = [of_level[self.validator.rows.levels[place]]] * FOLDS
+                score = self.validator.score(domains, partition.count)
                 yield Candidate("column", partition.count, score, axes[place].column)
 
     def partition(self, candidate: Candidate, insist: bool = False) -> Partition:
@@ -127,17 +130,17 @@ class Search:
         if candidate.column is None:
             metric = self.metric(candidate.method, candidate.count if insist else 1)
             return metric.partition(candidate.count)
-        place = [axis.column for axis in self.evidence.axes].index(candidate.column)
+        place = [axis.column for axis in self.data.axes].index(candidate.column)
         partition, of_level = self._column(place)
-        rows = self.evidence.rows
+        rows = self.data.rows
         moments = self._directions.moments(rows)
         means = mean_gradients(of_level[rows.levels[place]], partition.count, moments)
         return replace(partition, positions=plane(means)[partition.domains])
 
     def _column(self, place: int) -> tuple[Partition, np.ndarray]:
         """A column's partition, and the domain of each level of its full axis."""
-        axis, rows = self.evidence.axes[place], self.evidence.rows
-        sizes = self.evidence.level_rows[place] * rows.information.mean()
+        axis, rows = self.data.axes[place], self.data.rows
+        sizes = self.data.level_rows[place] * rows.information.mean()
         partition = by_value(axis, sizes, LEAST_INFORMATION)
         if partition.count == 1:
             return partition, np.zeros(axis.size, int)

@@ -11,7 +11,7 @@ from itertools import combinations
 
 import numpy as np
 
-from pipeline.domains.data import FOLDS, Evidence, Shuffled
+from pipeline.domains.data import FOLDS, DiscoveryData, Shuffled
 
 MOST_DIRECTIONS = 12
 PAIRED_COLUMNS = 8
@@ -131,12 +131,12 @@ def shared_directions(roots: Sequence[np.ndarray]) -> np.ndarray:
 class Gradients:
     """Gradient sums by fold, from one pass over the blocks."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._axes = len(evidence.axes)
-        self._terms = _terms(evidence)
+    def __init__(self, data: DiscoveryData) -> None:
+        self._axes = len(data.axes)
+        self._terms = _terms(data)
         work = partial(gradient_sums, self._terms)
-        by_block = evidence.over_blocks(work, evidence.rows.blocks())
-        self._mean, self._whiten = whitening(evidence.rows[:20_000])
+        by_block = data.over_blocks(work, data.rows.blocks())
+        self._mean, self._whiten = whitening(data.rows[:20_000])
         self._sums = []
         for parts in zip(*by_block, strict=True):
             total = np.sum(parts, axis=0)
@@ -160,12 +160,12 @@ class Gradients:
         return Directions(self._mean, self._whiten @ basis, strengths)
 
 
-def _terms(evidence: Evidence) -> list[Term]:
+def _terms(data: DiscoveryData) -> list[Term]:
     def term(places: tuple[int, ...], bins: int, values: int) -> Term:
-        sizes = [bins if evidence.axes[place].continuous else values for place in places]
-        return Term(places, tuple(map(evidence.coarse, places, sizes)))
+        sizes = [bins if data.axes[place].continuous else values for place in places]
+        return Term(places, tuple(map(data.coarse, places, sizes)))
 
-    count = len(evidence.axes)
+    count = len(data.axes)
     singles = [term((place,), 12, min(64, 1024 // count)) for place in range(count)]
     pairs = combinations(range(min(count, PAIRED_COLUMNS)), 2)
     return singles + [term(pair, 3, 12 if count <= 5 else 6) for pair in pairs]

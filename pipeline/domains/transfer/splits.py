@@ -57,9 +57,9 @@ def honest_score(halves: np.ndarray, continuous: bool, least: float) -> float:
     halves: [2, levels, directions + 1].
     """
     total = 0.0
-    for chooser, judge in (halves, halves[::-1]):
+    for chooser, validator in (halves, halves[::-1]):
         second = best_split(chooser, continuous, least / 2)
         if second is not None:
-            total += float(separation(~second @ judge, second @ judge))
+            total += float(separation(~second @ validator, second @ validator))
     freedom = 2 * (halves.shape[-1] - 1)
     return (total - freedom) / (2 * freedom) ** 0.5

@@ -11,21 +11,21 @@ from pipeline.storage import Location
 from pipeline.training.checkpoint.state import Block, Saved, block_key
 from pipeline.training.checkpoint.store import Checkpoint, complete_checkpoints, discard
 from pipeline.training.spec import WarmStart
-from pipeline.training.step import Learner
+from pipeline.training.step import TrainStep
 
 
-def snapshot(learner: Learner) -> dict[str, np.ndarray]:
+def snapshot(train_step: TrainStep) -> dict[str, np.ndarray]:
     """This worker's part of a checkpoint. On a CPU the arrays are the live weights."""
     return {
         block_key(view.name, view.row, view.column): np.atleast_1d(view.tensor.cpu().numpy())
-        for view in learner.views()
+        for view in train_step.views()
         if view.is_shard or dist.get_rank() == 0
     }
 
 
-def restore(learner: Learner, saved: Saved) -> None:
+def restore(train_step: TrainStep, saved: Saved) -> None:
     """Whatever was not saved, such as rows that a table has gained, stays as it is."""
-    for view in learner.views():
+    for view in train_step.views():
         matrix = view.tensor.view(len(view.tensor) if view.tensor.ndim else 1, -1)
         rows = range(view.row, view.row + len(matrix))
         columns = range(view.column, view.column + matrix.shape[1])
@@ -33,18 +33,18 @@ def restore(learner: Learner, saved: Saved) -> None:
             matrix[region] = torch.tensor(values, device=matrix.device)
 
 
-def warm_start(learner: Learner, start: WarmStart) -> None:
+def warm_start(train_step: TrainStep, start: WarmStart) -> None:
     """Loads an exported model. Reassigned slots and new domains keep their starting values."""
-    per_domain = {f"tower.{name}" for name in learner.network.tower.per_domain()}
+    per_domain = {f"tower.{name}" for name in train_step.network.tower.per_domain()}
     fresh = []
-    for view in learner.views():
+    for view in train_step.views():
         owner = view.name.partition(".")[2]
         rows = start.new_domains if owner in per_domain else start.reassigned.get(owner, ())
         if view.tensor.ndim and len(rows):
             local = torch.tensor(rows, device=view.tensor.device) - view.row
             local = local[(local >= 0) & (local < len(view.tensor))]
             fresh.append((view.tensor, local, view.tensor[local]))
-    restore(learner, _training_state(ModelFiles.open(start.model)))
+    restore(train_step, _training_state(ModelFiles.open(start.model)))
     for tensor, local, values in fresh:
         tensor[local] = values
 

@@ -16,7 +16,7 @@ import numpy as np
 import xxhash
 
 from pipeline.runtime.passes import in_background
-from pipeline.storage import CHUNK_BYTES, Location, patiently
+from pipeline.storage import CHUNK_BYTES, Location, with_retries
 from pipeline.storage.documents import DamagedFile, json_checksum, parsing, read_document
 from pipeline.storage.tensorfile import TensorFile, serialise
 from pipeline.training.checkpoint.state import Saved
@@ -43,7 +43,7 @@ class Checkpoint:
         for rank in range(part, len(self.receipts), parts):
             file = _tensors(self.folder, rank)
             try:
-                found = patiently(file, lambda file=file: _checksum(file.chunks()))  # type: ignore[misc]
+                found = with_retries(file, lambda file=file: _checksum(file.chunks()))  # type: ignore[misc]
             except FileNotFoundError:
                 return False
             if found != self.receipts[rank]["checksum"]:
@@ -85,7 +85,7 @@ def write_checkpoint(
 ) -> Future[None]:
     """Returns once the tensors are on local disk, which costs no memory; the upload goes on."""
     receipt = json.loads(json.dumps({"workers": workers, "state": state if rank == 0 else None}))
-    spool = patiently(tempfile.gettempdir(), lambda: _spool(tensors))
+    spool = with_retries(tempfile.gettempdir(), lambda: _spool(tensors))
     size = spool.tell()
 
     def chunks() -> Iterator[bytes]:
