@@ -57,8 +57,8 @@ def steps(job_file: str, model_folder: str) -> None:
     from pipeline.models.tables import plan_tables
     from pipeline.runtime.threads import tune_threads
     from pipeline.storage import Location
-    from pipeline.training.data.coordinator import Preprocessor
     from pipeline.training.data.order import padded
+    from pipeline.training.data.preprocess import Preprocessor
     from pipeline.training.hyperparameters import Hyperparameters
     from pipeline.training.spec import ModelSpec
     from pipeline.training.step import TrainStep

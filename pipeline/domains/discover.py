@@ -2,8 +2,8 @@
 
 `sample` is a canonical table in log order. It has `label`, the columns of `features` and
 `metadata`, `name:` columns for `metadata.ids`, and `sample_weight`: the number of training rows
-that each sampled row represents. It may have `traffic_weight`: what each of those counts for in shares
-and click rates, given the job's weights and negative sampling.
+that each sampled row represents. It may have `traffic_weight`: what each of those counts for in
+shares and click rates, given the job's weights and negative sampling.
 """
 
 from dataclasses import replace

@@ -14,7 +14,7 @@ from pipeline.models.tables import bytes_per_worker, plan_tables
 from pipeline.stages.profile import Profiled
 from pipeline.training.checkpoint import store
 from pipeline.training.checkpoint.export import export
-from pipeline.training.data.coordinator import Preprocessor, TrainingData
+from pipeline.training.data.preprocess import Preprocessor, TrainingData
 from pipeline.training.hyperparameters import cold_hyperparameters, warm_hyperparameters
 from pipeline.training.launch import Workers
 from pipeline.training.reporter import ProgressReporter

@@ -12,7 +12,8 @@ from pipeline import progress
 from pipeline.errors import RunError
 from pipeline.runtime.cluster import WorkerResources
 from pipeline.runtime.passes import STALL_SECONDS, stalled
-from pipeline.training.data.coordinator import DataCoordinator, TrainingData
+from pipeline.training.data.coordinator import DataCoordinator
+from pipeline.training.data.preprocess import TrainingData
 from pipeline.training.reporter import ProgressReporter
 from pipeline.training.spec import TrainSpec
 

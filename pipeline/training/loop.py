@@ -23,7 +23,7 @@ from pipeline.runtime.passes import in_background
 from pipeline.training.checkpoint import store
 from pipeline.training.checkpoint.restore import newest_usable, restore, snapshot, warm_start
 from pipeline.training.curves import write_curves
-from pipeline.training.data.coordinator import DataLoader
+from pipeline.training.data.loader import DataLoader
 from pipeline.training.data.order import padded
 from pipeline.training.spec import TrainSpec
 from pipeline.training.step import TrainStep
