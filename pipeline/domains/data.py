@@ -20,7 +20,7 @@ OverBlocks = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 BLOCK_ROWS = 65_536
 FOLDS = 3
-STRIPES = 16 * FOLDS
+SEGMENTS = 16 * FOLDS
 LEAST_INFORMATION = 25.0  # in a domain, as Σ p(1 − p): about 30 clicks when clicks are rare
 MOST_TOKENS = 256
 _MOST_ENTRIES = 25_000_000
@@ -32,7 +32,7 @@ def in_memory(work: Callable[[Any], Any], blocks: Sequence[Any]) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class Shuffled:
+class EncodedRows:
     """Rows in a seeded random order, so that any leading part is a fair sample."""
 
     x: sparse.csr_array  # [rows, tokens]: the frequent tokens of features that are not metadata
@@ -40,7 +40,7 @@ class Shuffled:
     labels: np.ndarray
     logits: np.ndarray  # of the pooled model
     ordinals: np.ndarray  # the row's place in the sample
-    stripes: np.ndarray  # which of STRIPES runs of the log the row is in
+    segments: np.ndarray  # which of SEGMENTS consecutive parts of the log the row is in
     draws: np.ndarray  # uniform in [0, 1), for halves and subsamples
 
     def __len__(self) -> int:
@@ -53,8 +53,8 @@ class Shuffled:
 
     @property
     def folds(self) -> np.ndarray:
-        """Whole stripes are held out, because neighbouring rows share passing events."""
-        return self.stripes % FOLDS
+        """Whole segments are held out, because neighbouring rows share passing events."""
+        return self.segments % FOLDS
 
     @property
     def halves(self) -> np.ndarray:
@@ -84,7 +84,7 @@ class DiscoveryData:
     """What every metric is learned from."""
 
     axes: tuple[Axis, ...]
-    rows: Shuffled
+    rows: EncodedRows
     inputs: sparse.csr_array  # of the pooled model: every token, and the metadata's main effects
     seed: int
     over_blocks: OverBlocks
@@ -125,13 +125,13 @@ def prepare_data(
     labels = table["label"].to_numpy().astype(np.float32)
     levels, x = levels_of(axes, table), tokens(table, features)
     inputs = sparse.hstack([x, *map(_main_effect, axes, levels)], format="csr")
-    rows = Shuffled(
-        x[:, _telling_tokens(x, labels)],
+    rows = EncodedRows(
+        x[:, _compared_tokens(x, labels)],
         levels.astype(np.int16),
         labels,
         pooled_logits(inputs, labels, slice(None)),
         ordinals.astype(np.int32),
-        (ordinals * STRIPES // len(sample)).astype(np.int8),
+        (ordinals * SEGMENTS // len(sample)).astype(np.int8),
         uniform(ordinals, seed + (0xD2 << 40)).astype(np.float32),
     )
     return DiscoveryData(axes, rows, inputs, seed, over_blocks)
@@ -154,7 +154,7 @@ def _working_rows(labels: np.ndarray, seed: int) -> np.ndarray:
     return ordinals[np.argsort(draws[ordinals])]
 
 
-def _telling_tokens(x: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
+def _compared_tokens(x: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
     """Frequent tokens: first those that clearly bear on the label, then the commonest.
 
     Ranking the others by the label too would let the held-out rows choose them.

@@ -54,7 +54,7 @@ def discover(
     seed: int,
     over_blocks: OverBlocks = in_memory,
 ) -> Discovery:
-    """The partition that `settings` asks for, and the evidence for it."""
+    """The partition that `settings` asks for, with its explanation and the candidates' scores."""
     axes, notes = usable_axes(sample, metadata)
     partition = Partition.single()
     candidates: list[Candidate] = []
@@ -109,14 +109,14 @@ def is_better(
     """Whether `new` beats `old` beyond noise.
 
     A learned `new` has seen these rows. So its method and count must also win when they are
-    fitted again without the rows that judge them.
+    fitted again without the rows that validate them.
     """
     search = _search(sample, features, usable_axes(sample, metadata)[0], seed)
     if search is None:
         return False
-    judged = search.validator.rows.ordinals
+    validated = search.validator.rows.ordinals
     new_score, old_score = (
-        search.validator.score([p.assign(sample)[judged]] * FOLDS, len(set(p.domains)))
+        search.validator.score([p.assign(sample)[validated]] * FOLDS, len(set(p.domains)))
         for p in (new, old)
     )
     if not (new_score - old_score).is_real:

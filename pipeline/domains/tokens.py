@@ -36,13 +36,14 @@ def tokens_per_row(rows: pa.Table, features: Columns) -> float:
 
 
 def _by_feature(rows: pa.Table, features: Columns) -> Iterator[sparse.csr_array]:
-    for name in features.ids:
+    """By name, so that the order in which a job lists its features decides nothing."""
+    for name in sorted(features.ids):
         yield indicators(*_codes(rows[id_of(name)].to_numpy()))
-    for name in features.numbers:
+    for name in sorted(features.numbers):
         numbers = rows[number_of(name)].to_numpy()
         axis = quantile_axis(name, numbers[:10_000], NUMBER_BINS)
         yield indicators(axis.levels(numbers), axis.size)
-    for name in features.bags:
+    for name in sorted(features.bags):
         keys, offsets = flat_keys(rows[id_of(name)])
         codes, width = _codes(keys)
         bag = _ones(codes, offsets, width)

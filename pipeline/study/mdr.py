@@ -26,16 +26,14 @@ def step_size(margin: float, variance: float, phi: float) -> float:
     return (-b + sqrt(b * b - 8 * phi * (margin - phi * variance))) / (4 * phi * variance)
 
 
-def fit(
-    augmented: sparse.csr_array, labels: np.ndarray, phi: float, passes: int = PASSES
-) -> np.ndarray:
+def fit(augmented: sparse.csr_array, labels: np.ndarray, phi: float) -> np.ndarray:
     """The means, after learning from the rows in the order given. Σ is diagonal."""
     means, precisions = np.zeros(augmented.shape[1]), np.ones(augmented.shape[1])
     ends = augmented.indptr[1:-1]
     columns = np.split(augmented.indices.astype(np.intp), ends)
     signed = augmented.data * np.repeat(2 * labels - 1, np.diff(augmented.indptr))
     rows = list(zip(columns, np.split(signed, ends), strict=True))
-    for _ in range(passes):
+    for _ in range(PASSES):
         for at, yx in rows:
             mean, precision = means[at], precisions[at]
             direction = yx / precision

@@ -37,7 +37,13 @@ def with_metadata(log, values, continuous=False, **settings):
 
 
 @pytest.mark.parametrize(
-    ("design", "count"), [("demo", 6), ("thresholds", 3), ("interaction", 2), ("unequal", 4)]
+    ("design", "count"),
+    [
+        ("demo", 6),
+        pytest.param("thresholds", 3, marks=pytest.mark.slow),
+        pytest.param("interaction", 2, marks=pytest.mark.slow),
+        pytest.param("unequal", 4, marks=pytest.mark.slow),
+    ],
 )
 def test_planted_domains_are_recovered(planted, design, count):
     partition = planted(design, 100_000).discover().partition
@@ -45,6 +51,7 @@ def test_planted_domains_are_recovered(planted, design, count):
     assert agreement(partition, planted(design, 10_000, part=1)) > 0.9
 
 
+@pytest.mark.slow
 def test_the_frequent_values_of_a_column_with_ten_thousand_are_grouped(planted):
     log = planted("many_values", 100_000)
     partition = log.discover().partition
@@ -56,7 +63,7 @@ def test_the_frequent_values_of_a_column_with_ten_thousand_are_grouped(planted):
     assert adjusted_mutual_info_score(log.truth[frequent], domains[frequent]) > 0.95
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("design", ["plain", "rate_shift"])
 def test_a_log_without_domains_gets_one(planted, design, seed):
     found = planted(design, seed=seed).discover()
@@ -71,12 +78,15 @@ def test_a_click_rate_set_by_two_columns_together_is_no_domain(planted):
     assert replace(log, sample=log.sample.filter(kept)).discover().partition.count == 1
 
 
+@pytest.mark.slow
 def test_domains_are_found_in_a_log_sorted_by_metadata(demo):
     ordered = replace(demo, sample=demo.sample.sort_by("name:site"))
     assert agreement(ordered.discover().partition, demo) > 0.9
 
 
-@pytest.mark.parametrize("settings", [{}, {"metric": "mmc", "count": 6}])
+@pytest.mark.parametrize(
+    "settings", [{}, pytest.param({"metric": "mmc", "count": 6}, marks=pytest.mark.slow)]
+)
 def test_one_block_and_fifty_give_the_same_partition(demo, monkeypatch, settings):
     calls = []
 
@@ -90,6 +100,20 @@ def test_one_block_and_fifty_give_the_same_partition(demo, monkeypatch, settings
     assert set(calls) == {50}
     assert len(calls) <= 3
     assert parts.to_json() == whole.to_json()
+
+
+@pytest.mark.parametrize("settings", [{}, {"metric": "mmc", "count": 4}])
+def test_the_order_of_the_columns_decides_nothing(demo, settings):
+    def as_text(step):
+        features, metadata = (
+            replace(columns, ids=columns.ids[::step], numbers=columns.numbers[::step])
+            for columns in (demo.features | demo.metadata, demo.metadata)
+        )
+        found = discover(demo.sample[:30_000], features, metadata, Domains(**settings), seed=0)
+        assert found.partition.count > 1
+        return json.dumps(found.to_json())
+
+    assert as_text(1) == as_text(-1)
 
 
 def test_domains_are_explained_by_rules_and_by_the_columns_that_matter(found, demo):
@@ -109,7 +133,7 @@ def test_an_exclusive_or_is_explained_by_two_clauses(planted):
         assert domain["rule_fit"] > 0.97
 
 
-def test_shares_and_click_rates_count_the_rows_that_the_sample_sample_weight(found, demo):
+def test_shares_and_click_rates_count_each_row_by_its_sample_weight(found, demo):
     labels = demo.sample["label"].to_numpy()
     weights = np.where(labels, 1.0, 10.0)
     sample = demo.sample.drop_columns("sample_weight").append_column("sample_weight", [weights])

@@ -44,8 +44,8 @@ def test_it_scores_as_the_mean_of_separate_classifiers(attributes, phi):
     labels, domains = rng.integers(2, size=30), rng.integers(3, size=(attributes, 40))
     domains[:, -1] = 3  # a domain that training never meets
     rows = feda.augment(sparse.csr_array(x), domains)
-    scores = rows @ mdr.fit(rows[:30], labels, phi, passes=2) / (1 + attributes)
-    assert scores == pytest.approx(literal_scores(x, labels, domains, phi, 2), abs=1e-8)
+    scores = rows @ mdr.fit(rows[:30], labels, phi) / (1 + attributes)
+    assert scores == pytest.approx(literal_scores(x, labels, domains, phi, mdr.PASSES), abs=1e-8)
 
 
 @pytest.mark.parametrize("mean", [-2.0, 0.0, 0.2, 5.0])

@@ -90,7 +90,7 @@ def describe(partition: Partition, sample: pa.Table, metadata: Columns) -> Disco
         for domain, (rule, fit) in enumerate(rules)
     )
     moved = dict.fromkeys(metadata.ids + metadata.numbers, 0.0) | moved
-    ranked = sorted(moved, key=lambda column: -moved[column])
+    ranked = sorted(moved, key=lambda column: (-moved[column], column))
     importance = {column: round(moved[column] / (sum(moved.values()) or 1), 4) for column in ranked}
     return Discovery(partition, described, importance)
 

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from pipeline.domains.data import FOLDS, OverBlocks, Shuffled
+from pipeline.domains.data import FOLDS, EncodedRows, OverBlocks
 from pipeline.metrics.formulas import log_loss
 
 # TRAINS[t, j, f] says whether fold f trains the model that is tested on fold j, in the trial that
@@ -28,7 +28,7 @@ class Dimension:
     values: np.ndarray  # [levels], in [0, 1]
     kept: np.ndarray  # [2]: the share of each side's rows that is in its group
 
-    def groups(self, rows: Shuffled) -> tuple[np.ndarray, np.ndarray]:
+    def groups(self, rows: EncodedRows) -> tuple[np.ndarray, np.ndarray]:
         """The rows that are in a group, and their sides."""
         sides = (self.values > 0.5).astype(np.intp).take(rows.levels[self.place])
         members = (rows.draws < self.kept.take(sides)).nonzero()[0]
@@ -54,7 +54,7 @@ def domain_model_loss(losses: np.ndarray) -> np.ndarray:
     return ((other - own) / own).mean(-1)
 
 
-def group_counts(dimensions: Sequence[Dimension], rows: Shuffled) -> np.ndarray:
+def group_counts(dimensions: Sequence[Dimension], rows: EncodedRows) -> np.ndarray:
     """[dimensions, sides, folds, labels, tokens + 1]"""
     width, cells = rows.x.shape[1] + 1, 2 * FOLDS * 2
     counts = np.empty((len(dimensions), cells, width), np.int32)
@@ -67,7 +67,7 @@ def group_counts(dimensions: Sequence[Dimension], rows: Shuffled) -> np.ndarray:
 
 
 def group_losses(
-    dimensions: Sequence[Dimension], models: np.ndarray, loss: str, rows: Shuffled
+    dimensions: Sequence[Dimension], models: np.ndarray, loss: str, rows: EncodedRows
 ) -> np.ndarray:
     """Summed losses, [dimensions, trials, folds, model's side, rows' side].
 
@@ -87,8 +87,8 @@ def group_losses(
 
 
 def _groups(
-    dimensions: Sequence[Dimension], rows: Shuffled
-) -> Iterator[tuple[Shuffled, np.ndarray]]:
+    dimensions: Sequence[Dimension], rows: EncodedRows
+) -> Iterator[tuple[EncodedRows, np.ndarray]]:
     for dimension in dimensions:
         members, sides = dimension.groups(rows)
         yield rows[members], sides
@@ -97,7 +97,7 @@ def _groups(
 def difference_scores(
     dimensions: Sequence[Dimension],
     counts: np.ndarray,
-    blocks: Sequence[Shuffled],
+    blocks: Sequence[EncodedRows],
     loss: str,
     over_blocks: OverBlocks,
 ) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 
 from pipeline.domains.axes import Axis
-from pipeline.domains.data import FOLDS, LEAST_INFORMATION, DiscoveryData, Shuffled
+from pipeline.domains.data import FOLDS, LEAST_INFORMATION, DiscoveryData, EncodedRows
 from pipeline.domains.mmc.difference import Dimension, difference_scores, group_counts
 from pipeline.domains.mmc.xing import xing_metric
 from pipeline.domains.partition import Centroids, Partition
@@ -125,7 +125,7 @@ class Differences:
 
 
 def _counts_and_pairs(
-    dimensions: Sequence[Dimension], pair_rate: float, rows: Shuffled
+    dimensions: Sequence[Dimension], pair_rate: float, rows: EncodedRows
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Rows are shuffled and blocks are of even length, so neighbours make random pairs."""
     firsts = 2 * (rows.draws[:-1:2] < pair_rate).nonzero()[0]

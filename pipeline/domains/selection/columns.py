@@ -11,14 +11,17 @@ BINS = 256
 MOST_VALUES = 16_384
 LEAST_VALUE_ROWS = 2
 _QUANTILE_ROWS = 50_000
-_LEAST_EVIDENCE = 20  # rows of each label, before a column is called a copy of the label
+_LEAST_LABEL_ROWS = 20  # rows of each label, before a column is called a copy of the label
 
 
 def usable_axes(sample: pa.Table, metadata: Columns) -> tuple[tuple[Axis, ...], tuple[str, ...]]:
-    """An axis for each usable column, and a note for each of the others."""
+    """An axis for each usable column, and a note for each of the others.
+
+    Both go by name, so that the order in which a job lists its metadata decides nothing.
+    """
     labels = sample["label"].to_numpy()
     axes, notes = [], []
-    for column in metadata.ids + metadata.numbers:
+    for column in sorted(metadata.ids) + sorted(metadata.numbers):
         continuous = column in metadata.numbers
         values = sample[(number_of if continuous else id_of)(column)].to_numpy()
         if continuous:
@@ -52,7 +55,10 @@ def _refuse_label_copy(column: str, levels: np.ndarray, labels: np.ndarray) -> N
     rarer_label = min(clicks.sum(), len(labels) - clicks.sum())
     mistakes = np.minimum(clicks, rows - clicks).sum()
     # A column with very many values can fit the labels by chance, so it needs more evidence.
-    if rarer_label >= max(_LEAST_EVIDENCE, np.count_nonzero(rows)) and mistakes < rarer_label / 200:
+    if (
+        rarer_label >= max(_LEAST_LABEL_ROWS, np.count_nonzero(rows))
+        and mistakes < rarer_label / 200
+    ):
         raise UserError(
             f'domains: column "{column}" is a copy of the label, or gives it away. Remove it, and '
             "use only columns that are known before the click."

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from pipeline.domains.data import FOLDS, STRIPES, DiscoveryData, Shuffled, pooled_logits
+from pipeline.domains.data import FOLDS, SEGMENTS, DiscoveryData, EncodedRows, pooled_logits
 from pipeline.domains.logistic import fit_logistic
 from pipeline.metrics.formulas import log_loss, sigmoid
 
-JUDGED_ROWS = 120_000
-JUDGED_ENTRIES = 1_200_000
+VALIDATED_ROWS = 120_000
+VALIDATED_ENTRIES = 1_200_000
 DOMAIN_RIDGE = 20.0
 SHRINKAGES = (0.35, 0.6, 1.0)  # of the domains' weights: faint domains need more than the ridge
 DOMAIN_COST = 0.0003  # the share of the log loss that each further domain has to save
@@ -20,26 +20,26 @@ SIGNIFICANT = 3.0  # standard errors
 
 @dataclass(frozen=True)
 class Score:
-    """The share of the pooled model's log loss that is saved, by stripe of the log."""
+    """The share of the pooled model's log loss that is saved, by segment of the log."""
 
-    by_stripe: np.ndarray
+    by_segment: np.ndarray
     extra_domains: int = 0
 
     @property
     def gain(self) -> float:
-        return float(self.by_stripe.sum())
+        return float(self.by_segment.sum())
 
     @property
     def error(self) -> float:
-        """The standard error between stripes, which allows for rows that share events."""
-        return float(self.by_stripe.std(ddof=1) * np.sqrt(STRIPES))
+        """The standard error between segments, which allows for rows that share events."""
+        return float(self.by_segment.std(ddof=1) * np.sqrt(SEGMENTS))
 
     @property
     def net(self) -> float:
         return self.gain - DOMAIN_COST * self.extra_domains
 
     def __sub__(self, other: "Score") -> "Score":
-        return Score(self.by_stripe - other.by_stripe, self.extra_domains - other.extra_domains)
+        return Score(self.by_segment - other.by_segment, self.extra_domains - other.extra_domains)
 
     @property
     def is_real(self) -> bool:
@@ -47,15 +47,15 @@ class Score:
         return min(self.net, self.gain) > max(SIGNIFICANT * self.error, DOMAIN_COST)
 
 
-NO_GAIN = Score(np.zeros(STRIPES))
+NO_GAIN = Score(np.zeros(SEGMENTS))
 
 
 class CrossValidator:
     """Cross-validates a model with a set of weights for each domain on top of the pooled model."""
 
     def __init__(self, data: DiscoveryData) -> None:
-        affordable = int(JUDGED_ENTRIES * len(data.rows) / data.rows.x.nnz)
-        self.rows = rows = data.rows[: min(JUDGED_ROWS, max(affordable, 20_000))]
+        affordable = int(VALIDATED_ENTRIES * len(data.rows) / data.rows.x.nnz)
+        self.rows = rows = data.rows[: min(VALIDATED_ROWS, max(affordable, 20_000))]
         inputs = data.inputs[: len(rows)]
         self.training, self._held_out = [], []
         for fold in range(FOLDS):
@@ -73,7 +73,7 @@ class CrossValidator:
         return Score((self._saved(domains) - self._one_domain) / self._loss, count - 1)
 
     def _saved(self, domains_by_fold: Sequence[np.ndarray]) -> np.ndarray:
-        saved = np.zeros((len(SHRINKAGES), STRIPES))
+        saved = np.zeros((len(SHRINKAGES), SEGMENTS))
         for fold, domains in enumerate(domains_by_fold):
             train, test, count = self.training[fold], self._held_out[fold], domains.max() + 1
             held = self.rows.folds == fold
@@ -87,11 +87,11 @@ class CrossValidator:
             losses = log_loss(before, test.labels)
             for total, shrinkage in zip(saved, SHRINKAGES, strict=True):
                 change = losses - log_loss(before + shrinkage * own, test.labels)
-                total += np.bincount(test.stripes, change, STRIPES)
+                total += np.bincount(test.segments, change, SEGMENTS)
         return saved[saved.sum(1).argmax()]
 
 
-def _intercepts(rows: Shuffled, domains: np.ndarray, count: int) -> np.ndarray:
+def _intercepts(rows: EncodedRows, domains: np.ndarray, count: int) -> np.ndarray:
     p = sigmoid(rows.logits)
     curvature = np.bincount(domains, p * (1 - p), count) + DOMAIN_RIDGE
     return (np.bincount(domains, rows.labels - p, count) / curvature).astype(np.float32)

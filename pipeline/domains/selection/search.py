@@ -1,4 +1,4 @@
-"""The choice of method and count. No row judges a partition that was fitted on it."""
+"""The choice of method and count. No partition is validated on rows that it was fitted on."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -60,7 +60,7 @@ def by_value(axis: Axis, sizes: np.ndarray, least: float) -> Partition:
 
 
 class Search:
-    """Fits and scores partitions of one sample. Statistics are gathered once, when first needed."""
+    """Fits and scores partitions of one sample. Statistics are computed once, when first needed."""
 
     def __init__(self, data: DiscoveryData, loss: str = "logloss") -> None:
         self.data = data

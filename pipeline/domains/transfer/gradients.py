@@ -11,7 +11,7 @@ from itertools import combinations
 
 import numpy as np
 
-from pipeline.domains.data import FOLDS, DiscoveryData, Shuffled
+from pipeline.domains.data import FOLDS, DiscoveryData, EncodedRows
 
 MOST_DIRECTIONS = 12
 PAIRED_COLUMNS = 8
@@ -49,13 +49,13 @@ class Directions:
     def significant(self) -> bool:
         return bool(self.strengths.max() > SIGNIFICANT)
 
-    def moments(self, rows: Shuffled) -> np.ndarray:
+    def moments(self, rows: EncodedRows) -> np.ndarray:
         """Each row's projected gradient, and last its information: [rows, directions + 1]."""
         centred = rows.x @ self.basis - self.mean @ self.basis
         return np.column_stack([centred * rows.residuals[:, None], rows.information])
 
 
-def gradient_sums(terms: Sequence[Term], rows: Shuffled) -> list[np.ndarray]:
+def gradient_sums(terms: Sequence[Term], rows: EncodedRows) -> list[np.ndarray]:
     """For each term, Σ r x, then Σ r and Σ p(1 − p): [folds, halves, *cells, tokens + 2]."""
     residuals, information = rows.residuals, rows.information
     parts = rows.folds.astype(np.intp) * 2 + rows.halves
@@ -73,7 +73,7 @@ def gradient_sums(terms: Sequence[Term], rows: Shuffled) -> list[np.ndarray]:
     return sums
 
 
-def whitening(rows: Shuffled) -> tuple[np.ndarray, np.ndarray]:
+def whitening(rows: EncodedRows) -> tuple[np.ndarray, np.ndarray]:
     """The tokens' mean under p(1 − p), and T with Tᵀ H T ≈ I for the curvature H about it.
 
     Centring takes out the intercept, so that a difference in click rate alone is no distance.

@@ -6,14 +6,14 @@ from typing import Self
 import numpy as np
 
 from pipeline.domains.axes import Axis
-from pipeline.domains.data import Shuffled
+from pipeline.domains.data import EncodedRows
 from pipeline.domains.partition import Partition, Tree
 from pipeline.domains.transfer.gradients import Directions
 from pipeline.domains.transfer.splits import separation, sums_by
-from pipeline.domains.transfer.tree import Branch, Points, as_tree, grow, merged, polished
+from pipeline.domains.transfer.tree import Branch, Points, as_tree, grow, merged, refined
 
 MOST_COLUMNS = 8
-POLISH_ROUNDS = 3
+REFINE_ROUNDS = 3
 
 
 def ward_merges(sums: np.ndarray) -> list[np.ndarray]:
@@ -50,7 +50,7 @@ class TransferMetric:
 
     @classmethod
     def fit(
-        cls, axes: tuple[Axis, ...], rows: Shuffled, directions: Directions, least_count: int = 1
+        cls, axes: tuple[Axis, ...], rows: EncodedRows, directions: Directions, least_count: int = 1
     ) -> Self:
         points = Points(axes, rows.levels, rows.halves, directions.moments(rows))
         root: Branch = 0
@@ -68,14 +68,14 @@ class TransferMetric:
         return Partition("transfer", count, axes, tree, self.groupings[count - 1])
 
     def partition(self, count: int) -> Partition:
-        """Up to `count` domains, polished, on only the axes and thresholds that they need."""
+        """Up to `count` domains, refined, on only the axes and thresholds that they need."""
         draft = self.draft(count)
         if draft.count == 1:
             return Partition.single()
         levels, moments = self.points.levels, self.points.moments
         root, domains = merged(self.root, draft.domains), draft.assign_levels(levels)
-        for _ in range(POLISH_ROUNDS):
-            moved = polished(root, self.points, mean_gradients(domains, draft.count, moments))
+        for _ in range(REFINE_ROUNDS):
+            moved = refined(root, self.points, mean_gradients(domains, draft.count, moments))
             after = as_tree(moved).cells(levels)
             before_sizes, sizes = (np.bincount(d, minlength=draft.count) for d in (domains, after))
             if (sizes < before_sizes / 2).any():

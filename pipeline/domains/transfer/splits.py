@@ -53,13 +53,13 @@ def _by_principal_direction(sums: np.ndarray, levels: np.ndarray) -> np.ndarray:
 def honest_score(halves: np.ndarray, continuous: bool, least: float) -> float:
     """How well each half's best split separates the other half, in standard deviations.
 
-    No half judges its own split, so a column gains nothing from having many values.
+    No half scores its own split, so a column gains nothing from having many values.
     halves: [2, levels, directions + 1].
     """
     total = 0.0
-    for chooser, validator in (halves, halves[::-1]):
-        second = best_split(chooser, continuous, least / 2)
+    for fitted, held_out in (halves, halves[::-1]):
+        second = best_split(fitted, continuous, least / 2)
         if second is not None:
-            total += float(separation(~second @ validator, second @ validator))
+            total += float(separation(~second @ held_out, second @ held_out))
     freedom = 2 * (halves.shape[-1] - 1)
     return (total - freedom) / (2 * freedom) ** 0.5

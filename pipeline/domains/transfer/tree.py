@@ -1,4 +1,4 @@
-"""A tree over the metadata whose leaves differ in their gradients: growth, and polish."""
+"""A tree over the metadata whose leaves differ in their gradients: growth, and refinement."""
 
 import heapq
 from collections.abc import Iterator, Sequence
@@ -120,7 +120,7 @@ def merged(branch: Branch, mapping: np.ndarray) -> Branch:
     return replace(branch, first=first, second=second)
 
 
-def polished(branch: Branch, points: Points, means: np.ndarray) -> Branch:
+def refined(branch: Branch, points: Points, means: np.ndarray) -> Branch:
     """Moves each threshold and each value to the side whose cells' means fit its rows best.
 
     This is the assignment step of k-means in the transfer metric, kept to the tree's shape.
@@ -128,7 +128,7 @@ def polished(branch: Branch, points: Points, means: np.ndarray) -> Branch:
     # Row i's gain in log likelihood under cell k is gᵢ·μₖ − wᵢ|μₖ|²/2.
     gains = np.column_stack([means, -(means**2).sum(1) / 2])
 
-    def polish(node: Branch, rows: Points) -> Branch:
+    def refine(node: Branch, rows: Points) -> Branch:
         if isinstance(node, int):
             return _grafted(node, rows, gains)
         axis, levels = rows.axes[node.place], rows.levels[node.place]
@@ -141,13 +141,13 @@ def polished(branch: Branch, points: Points, means: np.ndarray) -> Branch:
             # A value sent the other way is still given its best place on this side, so that the
             # next round compares the two sides fairly.
             if isinstance(child, Split) and child.place == node.place and not axis.continuous:
-                return polish(child, rows)
-            return polish(child, rows.where(side[levels]))
+                return refine(child, rows)
+            return refine(child, rows.where(side[levels]))
 
         children = descend(node.first, ~goes_second), descend(node.second, goes_second)
         return Split(node.place, goes_second, *children)
 
-    return polish(branch, points)
+    return refine(branch, points)
 
 
 def _grafted(cell: int, rows: Points, gains: np.ndarray) -> Branch:
