@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from typing import Any
 
 from pipeline.artifacts.model import ModelFiles
-from pipeline.config.job import Domains, Job, Network
+from pipeline.config.job import Domains, Job, ModelSettings
 from pipeline.data.inputs import Roles
 from pipeline.data.splits import Slice
 
@@ -35,7 +35,7 @@ def changes(lineage: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
     stored = lineage["signature"]
     stored = stored | {
         "domains": _aim(Domains.model_validate(stored["domains"])),
-        "model": Network.model_validate(stored["model"]).used(),
+        "model": ModelSettings.model_validate(stored["model"]).used(),
     }
     return [part for part, value in wanted.items() if stored.get(part, value) != value]
 

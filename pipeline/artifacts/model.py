@@ -110,8 +110,8 @@ class ModelFiles:
         return self.inputs | self.partition.columns
 
     @property
-    def network(self) -> job.Network:
-        return job.Network.model_validate(self.manifest["network"])
+    def network(self) -> job.ModelSettings:
+        return job.ModelSettings.model_validate(self.manifest["network"])
 
     @cached_property
     def partition(self) -> Partition:

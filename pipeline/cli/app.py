@@ -11,6 +11,7 @@ from pipeline import __version__
 from pipeline.cli import tables
 from pipeline.cli.terminal import perform
 from pipeline.errors import UserError, without_password
+from pipeline.towers.catalog import DOMAIN_TOWERS
 
 if TYPE_CHECKING:
     from pipeline.config.job import Job
@@ -224,7 +225,9 @@ def compare(
     tower: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME", help="star or adasparse; may be repeated.", show_default="both"
+            metavar="NAME",
+            help=f"{' or '.join(DOMAIN_TOWERS)}; may be repeated.",
+            show_default="all",
         ),
     ] = None,
     column: Annotated[

@@ -7,18 +7,18 @@ interrupted comparison finds its finished ones again.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 from pipeline import progress
 from pipeline.artifacts.run import FORMAT, RunFolder, model_root, run_id
-from pipeline.config.job import Job, TowerName
+from pipeline.config.job import Job
 from pipeline.data.columns import Columns
 from pipeline.data.inputs import Inputs, open_inputs
 from pipeline.errors import UserError, did_you_mean
+from pipeline.towers.catalog import BASELINE_TOWER, DOMAIN_TOWERS, TOWERS
 from pipeline.training.start import preflight
 
 PARTITIONS = ("none", "column", "1-best", "random", "mmc", "transfer", "auto")
-TOWERS = get_args(TowerName)
 
 
 def compare(
@@ -30,7 +30,7 @@ def compare(
     fresh: bool = False,
 ) -> dict[str, Any]:
     column = column or job.domains.column
-    pairs = _pairs(job, partitions, towers or TOWERS, column)
+    pairs = _pairs(job, partitions, towers or DOMAIN_TOWERS, column)
     with progress.stage("scan") as stage:
         inputs = _with_column(open_inputs(job), column)
         preflight(job.train)
@@ -75,7 +75,7 @@ def _pairs(
     possible = {name: possible.get(name, bool(job.domains.metadata)) for name in PARTITIONS}
     for option, asked, known in (
         ("--partition", partitions, PARTITIONS),
-        ("--tower", towers, TOWERS),
+        ("--tower", towers, tuple(TOWERS)),
     ):
         for name in asked:
             if name not in known:
@@ -87,11 +87,14 @@ def _pairs(
     chosen = [*["column"] * bool(column), *(partitions or filter(possible.get, PARTITIONS[:-1]))]
     if not set(chosen) - {"none"}:
         raise UserError("There is nothing to compare. Give domains.metadata or --column.")
-    aware = [tower for tower in towers if tower != "mlp"]
+    aware = [tower for tower in towers if tower in DOMAIN_TOWERS]
     if not aware:
-        raise UserError("--tower: the MLP ignores domains and always runs. Give star or adasparse.")
+        raise UserError(
+            f"--tower: the {TOWERS[BASELINE_TOWER].title} ignores domains and always runs. "
+            f"Give {' or '.join(DOMAIN_TOWERS)}."
+        )
     pairs = [(partition, tower) for partition in ("none", *chosen) for tower in aware]
-    return list(dict.fromkeys([("none", "mlp"), *pairs]))
+    return list(dict.fromkeys([("none", BASELINE_TOWER), *pairs]))
 
 
 def _with_column(inputs: Inputs, column: str | None) -> Inputs:

@@ -1,7 +1,8 @@
 """The job: every setting, with its default and its meaning. The reference page is made from it."""
 
 from collections import Counter
-from typing import Annotated, Any, Literal, Self
+from dataclasses import asdict, fields
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -9,10 +10,12 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    create_model,
     model_validator,
 )
 
 from pipeline.errors import without_password
+from pipeline.towers.catalog import DEFAULT_TOWER, TOWERS, TowerSettings
 
 MAX_FEATURES = 2_000
 MAX_METADATA_COLUMNS = 64
@@ -20,7 +23,6 @@ MAX_DOMAINS = 256
 MAX_DAYS = 36_500
 MAX_COUNT = 10**12
 MAX_RATE = 1e30  # the optimizers hold rates, and small multiples of them, in float32
-TOWER_SETTINGS = {"star": ("rank", "moments"), "adasparse": ("pruning", "sparsity"), "mlp": ()}
 
 
 def _listed(value: Any) -> Any:
@@ -60,7 +62,6 @@ Rate = Annotated[float, Field(gt=0, le=MAX_RATE)]
 Width = Annotated[int, Field(ge=1, le=16_384)]
 Workers = Annotated[int, Field(ge=1, le=10_000)]
 Auto = Literal["auto"]
-TowerName = Literal["star", "adasparse", "mlp"]
 
 
 class Section(BaseModel):
@@ -199,10 +200,14 @@ class Domains(Section):
         return {"loss": "domains.metric is transfer"} if self.metric == "transfer" else {}
 
 
-class Network(Section):
-    """The embeddings and the tower."""
+if TYPE_CHECKING:
+    TowerName = str
+else:
+    TowerName = Literal[*TOWERS]
 
-    tower: TowerName = "star"
+
+class _SharedModelSettings(Section):
+    tower: TowerName = DEFAULT_TOWER
     """The network above the embeddings. `mlp` ignores domains."""
     embedding_dim: int = Field(16, ge=4, le=1024, multiple_of=4)
     """The width of each feature's embedding."""
@@ -212,28 +217,43 @@ class Network(Section):
         64,
     )
     """The widths of the tower's hidden layers."""
-    rank: Literal["auto", "full", "one"] = "auto"
-    """STAR: the rank of each domain's weights. `auto` is `full` for a few domains."""
-    moments: Literal["shared", "domain"] = "shared"
-    """STAR: normalise by the moments of all rows, or of each domain's as the paper does."""
-    pruning: Literal["fusion", "scaling", "binarization"] = "fusion"
-    """AdaSparse: how a pruner's output becomes a mask."""
-    sparsity: tuple[Share, Share] = (0.15, 0.25)
-    """AdaSparse: the band that each layer's share of pruned units is held in."""
+
+
+_TOWER_FIELDS = {
+    key.name: (key.type, Field(key.default, description=f"{spec.title}: {key.metadata['meaning']}"))
+    for spec in TOWERS.values()
+    for key in fields(spec.settings)
+}
+if TYPE_CHECKING:
+    _WithTowerFields = _SharedModelSettings
+else:
+    _WithTowerFields = create_model("_Towers", __base__=_SharedModelSettings, **_TOWER_FIELDS)
+
+
+class ModelSettings(_WithTowerFields):
+    """The embeddings and the tower."""
+
     replicate_rows: int = Field(10_000, ge=0, le=MAX_COUNT)
     """Tables of up to this many rows are copied to every worker. Larger ones are sharded."""
 
     @model_validator(mode="after")
-    def _band_is_ordered(self) -> Self:
-        if self.sparsity[0] >= self.sparsity[1]:
-            raise ValueError("sparsity is [lowest, highest]; the first must be the smaller")
+    def _suits_every_tower(self) -> Self:
+        for tower in TOWERS:
+            self._settings_of(tower)
         return self
 
+    def _settings_of(self, tower: str) -> TowerSettings:
+        kind = TOWERS[tower].settings
+        return kind(**{key.name: getattr(self, key.name) for key in fields(kind)})
+
+    def tower_settings(self) -> dict[str, Any]:
+        """The arguments of the chosen tower's constructor: `layers`, and its own settings."""
+        return {"layers": self.layers, **asdict(self._settings_of(self.tower))}
+
     def unused(self) -> dict[str, str]:
-        of_towers = (key for keys in TOWER_SETTINGS.values() for key in keys)
-        foreign = (key for key in of_towers if key not in TOWER_SETTINGS[self.tower])
-        never_prunes = {"sparsity": "model.pruning is scaling"} if self.pruning == "scaling" else {}
-        return never_prunes | dict.fromkeys(foreign, f"model.tower is {self.tower}")
+        own = self._settings_of(self.tower)
+        foreign = (key for key in _TOWER_FIELDS if key not in asdict(own))
+        return own.unused() | dict.fromkeys(foreign, f"model.tower is {self.tower}")
 
 
 class Train(Section):
@@ -299,7 +319,7 @@ class Job(Section):
     data: Data
     features: Features
     domains: Domains = Domains()
-    model: Network = Network()
+    model: ModelSettings = ModelSettings()
     train: Train = Train()
     retrain: Retrain = Retrain()
 

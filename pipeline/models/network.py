@@ -1,6 +1,5 @@
 """The model above the embedding tables, the same in training and in prediction."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +9,7 @@ from torch.nn import functional
 
 from pipeline.config import job
 from pipeline.features.encoder import KNOTS
-from pipeline.towers import TOWERS
+from pipeline.towers import build_tower
 
 EMBEDDING_SCALE = 0.01  # the spread of starting weights
 LINE_SCALE = 0.25  # of a knot, so that the line spans -2 to 2 as a standardised number would
@@ -40,17 +39,16 @@ class NumberEmbedding(nn.Module):
 
 
 class Network(nn.Module):
-    def __init__(self, tables: int, numbers: int, domains: int, settings: job.Network) -> None:
+    def __init__(
+        self, tables: int, numbers: int, domains: int, settings: job.ModelSettings
+    ) -> None:
         super().__init__()
         self.numbers = NumberEmbedding(numbers, settings.embedding_dim) if numbers else None
-        kind = TOWERS[settings.tower]
-        accepted = inspect.signature(kind).parameters
-        options = {name: value for name, value in settings if name in accepted}
-        self.tower = kind((tables + numbers) * settings.embedding_dim, domains, **options)
-        # What the tower made of each `auto`. A model keeps it, also when nights add domains.
-        self.settled = {
-            name: getattr(self.tower, name) for name in options if options[name] == "auto"
-        }
+        inputs = {"x": (tables + numbers) * settings.embedding_dim}
+        self.tower = build_tower(
+            settings.tower, inputs, domains, ["label"], settings.tower_settings()
+        )
+        self.settled = self.tower.settled()  # a model keeps it, also when nights add domains
         self.prior: Tensor  # the logit of the click rate, so that training starts from it
         self.register_buffer("prior", torch.zeros(1))
 
@@ -60,7 +58,7 @@ class Network(nn.Module):
         """`ids` are the tables' pooled embeddings in order, [rows, any multiple of dim] each."""
         with torch.autocast(domain.device.type, enabled=False):
             inputs = torch.cat([*ids, self.numbers(numbers)] if self.numbers else [*ids], dim=1)
-        return self.tower(inputs, domain, real) + self.prior
+        return self.tower(inputs, domain, real).squeeze(1) + self.prior
 
 
 @dataclass(frozen=True)

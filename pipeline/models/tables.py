@@ -27,7 +27,9 @@ class Table:
         return 4 * self.rows * self.dim
 
 
-def plan_tables(rows: Sequence[int], singles: int, settings: job.Network) -> tuple[Table, ...]:
+def plan_tables(
+    rows: Sequence[int], singles: int, settings: job.ModelSettings
+) -> tuple[Table, ...]:
     """`rows` lists the tables of `singles` single ids, then those of bags."""
     dim = settings.embedding_dim
     cuts = [n for n in range(1, dim // _NARROWEST + 1) if dim // _NARROWEST % n == 0]

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from math import log
 from typing import Any
 
+from pipeline.towers import catalog
+
 BEYOND_NOISE = 3  # standard errors, as in discovery
 SIGNIFICANCE = 0.05  # of every paired test that a verdict rests on
 
@@ -17,7 +19,8 @@ METHODS = {
 POOLED = "No domains"
 MARKS = {"MAMD": "♯", "1-Best": "‡", "Random": "*", POOLED: "†"}  # of the paper's baselines
 PARTITIONS = {"none": "No domains", "column": "Given column", "1-best": "1-Best", "mmc": "MMC"}
-TOWERS = {"mlp": "MLP", "star": "STAR", "adasparse": "AdaSparse"}
+TOWERS = {name: spec.title for name, spec in catalog.TOWERS.items()}
+IGNORE_DOMAINS = catalog.TOWERS.keys() - catalog.DOMAIN_TOWERS
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,17 @@
 """AdaSparse: one network whose hidden units a pruner masks, row by row, knowing the domain."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from pipeline.towers.averages import advance
+from pipeline.towers.catalog import AdaSparseSettings, PruningName
 from pipeline.towers.dense import Dense, Logit, initial_weight, shapes
 from pipeline.towers.norm import Norm
+from pipeline.towers.ops.modes import without_autocast
+from pipeline.towers.ops.pruning import Pruning, prune
 from pipeline.towers.ops.rows import Rows
 from pipeline.towers.tower import LAYERS, Tower
 
@@ -18,24 +20,6 @@ ALPHA = (0.1, 5.0)
 """α, the sigmoid's steepness, at the start and at its cap."""
 STRENGTH = (0.01, 10.0)
 """λ̂, the regulariser's weight, at the start and at its cap."""
-
-
-@dataclass(frozen=True)
-class Pruning:
-    """One of the paper's three ways from a pruner's output to a mask."""
-
-    beta: float
-    epsilon: float
-    """Units whose `β σ` is no larger are pruned. At zero none is, and α is not used."""
-    binary: bool = False
-
-    def mask(self, sigmoid: Tensor) -> tuple[Tensor, Tensor]:
-        """`π = β σ · step(β σ − ε)`, or the step alone, [B, n]; and each row's kept units, [B]."""
-        if not self.epsilon:
-            return self.beta * sigmoid, sigmoid.new_full(sigmoid.shape[:1], sigmoid.shape[1])
-        step = torch.gt(sigmoid, self.epsilon / self.beta, out=torch.empty_like(sigmoid))
-        kept = step.sum(1)
-        return step if self.binary else step.mul_(sigmoid).mul_(self.beta), kept
 
 
 PRUNINGS = {
@@ -58,10 +42,7 @@ class AdaSparse(Tower):
 
     Add `penalty()` to the training loss. α and λ̂ are at their caps until `set_progress` is called.
 
-    Args:
-        width: The columns of x.
-        domains: How many domains there are.
-        layers: The widths of the hidden layers.
+    Args, beside those of `Tower`:
         pruning: How a pruner's output becomes a mask. `scaling` reweights and prunes nothing.
         sparsity: The band that each layer's share of pruned units is held in.
 
@@ -79,25 +60,22 @@ class AdaSparse(Tower):
 
     def __init__(
         self,
-        width: int,
+        width: int | Mapping[str, int],
         domains: int,
         layers: Sequence[int] = LAYERS,
         *,
-        pruning: Literal["fusion", "scaling", "binarization"] = "fusion",
-        sparsity: tuple[float, float] = (0.15, 0.25),
+        tasks: Sequence[str] | None = None,
+        pruning: PruningName = AdaSparseSettings.pruning,
+        sparsity: tuple[float, float] = AdaSparseSettings.sparsity,
     ) -> None:
-        super().__init__(width, domains, layers)
-        if pruning not in PRUNINGS:
-            raise ValueError(f"pruning is fusion, scaling or binarization; got {pruning!r}")
-        if not 0 <= sparsity[0] < sparsity[1] <= 1:
-            raise ValueError(f"sparsity is (lowest, highest), both from 0 to 1; got {sparsity}")
+        super().__init__(width, domains, layers, tasks=tasks)
+        self.settings = AdaSparseSettings(pruning, sparsity)
         self.pruning = PRUNINGS[pruning]
-        self.band = sparsity
-        self.norm = Norm(width)
+        self.norm = Norm(self.width)
         self.embedding = nn.Parameter(torch.zeros(domains, EMBEDDING_WIDTH))
-        self.layers = nn.ModuleList(Dense(*shape) for shape in shapes(width, layers))
+        self.layers = nn.ModuleList(Dense(*shape) for shape in shapes(self.width, layers))
         self.pruners = nn.ModuleList(Pruner(units, self.pruning) for units in layers)
-        self.output = Logit(layers[-1])
+        self.output = Logit(layers[-1], self.heads)
         self.register_buffer("alpha", torch.tensor(ALPHA[1]))
         self.register_buffer("strength", torch.tensor(STRENGTH[1]))
         self.register_buffer("domain_sparsity", torch.zeros(domains, len(layers)))
@@ -108,12 +86,13 @@ class AdaSparse(Tower):
         h = self.norm(x, rows)
         alpha = self.alpha if self.pruning.epsilon else 1.0
         pruned = []
-        for layer, pruner in zip(self.layers, self.pruners, strict=True):
-            h, kept = pruner(layer(h), self.embedding, alpha, rows)
-            if self.training:
-                pruned.append(1 - kept.to(self.alpha.dtype) / h.shape[1])
-        if self.training and self.pruning.epsilon:
-            self._penalty = self._regularise(pruned, rows)
+        with without_autocast(x):
+            for layer, pruner in zip(self.layers, self.pruners, strict=True):
+                h, kept = pruner(layer(h), self.embedding, alpha, rows)
+                if self.training:
+                    pruned.append(1 - kept.to(self.alpha.dtype) / h.shape[1])
+            if self.training and self.pruning.epsilon:
+                self._penalty = self._regularise(pruned, rows)
         return self.output(h)
 
     def _regularise(self, pruned: list[Tensor], rows: Rows) -> Tensor:
@@ -125,7 +104,7 @@ class AdaSparse(Tower):
         self.domain_sparsity.lerp_(shares.detach() / counts.clamp(min=1), weight)
         total = counts.sum()
         ratios = shares.sum(0) / total.clamp(min=1)
-        return sparsity_penalty(ratios, self.band, self.strength * (total > 0))
+        return sparsity_penalty(ratios, self.settings.sparsity, self.strength * (total > 0))
 
     def penalty(self) -> Tensor:
         if self._penalty is None:
@@ -163,27 +142,4 @@ class Pruner(nn.Module):
         """`h ⊙ π`, [B, units], and the number of units that each row keeps, [B]."""
         bias = alpha * torch.addmm(self.bias, embedding, self.embedding_weight)
         weight = alpha * self.weight  # α goes on the small operands, not on [B, units]
-        return _Prune.apply(h, weight.to(h.dtype), bias.to(h.dtype), self.pruning, rows)
-
-
-class _Prune(torch.autograd.Function):
-    """The gradient passes straight through the threshold: as if π were `β σ`, and the step σ."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, h: Tensor, weight: Tensor, bias: Tensor, pruning: Pruning, rows: Rows
-    ) -> tuple[Tensor, Tensor]:
-        sigmoid = torch.addmm(rows.lookup(bias), h, weight).sigmoid_()
-        mask, kept = pruning.mask(sigmoid)
-        ctx.beta, ctx.rows = pruning.beta, rows
-        ctx.save_for_backward(h, weight, sigmoid, mask)
-        return h * mask, kept
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor, grad_kept: Tensor) -> tuple[Tensor | None, ...]:
-        h, weight, sigmoid, mask = ctx.saved_tensors
-        grad_v = torch.addcmul(grad_kept[:, None], grad, h, value=ctx.beta)
-        torch.ops.aten.sigmoid_backward(grad_v, sigmoid, grad_input=grad_v)
-        grad_h = (grad * mask).addmm_(grad_v, weight.T)
-        return grad_h, h.T @ grad_v, ctx.rows.sum(grad_v, ctx.rows.domains), None, None
+        return prune(h, weight.to(h.dtype), bias.to(h.dtype), self.pruning, rows)

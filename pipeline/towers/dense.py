@@ -6,6 +6,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from pipeline.towers.ops.modes import without_autocast
+from pipeline.towers.ops.product import product
+
 
 def initial_weight(inputs: int, outputs: int) -> nn.Parameter:
     """[inputs, outputs], drawn as `nn.Linear` draws it."""
@@ -15,19 +18,6 @@ def initial_weight(inputs: int, outputs: int) -> nn.Parameter:
 def shapes(width: int, layers: Sequence[int]) -> list[tuple[int, int]]:
     """The inputs and outputs of each hidden layer."""
     return list(pairwise([width, *layers]))
-
-
-def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x W + b` in the precision of x, which is [B, inputs].
-
-    Scoring on a CPU goes to oneDNN, which on AMD processors is twice as fast as the default. It
-    compiles a kernel for each shape, so only batches of a round size do.
-    """
-    weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
-    is_scoring = x.dtype == torch.float32 and x.is_cpu and not torch.is_grad_enabled()
-    if is_scoring and len(x) and len(x) % 256 == 0 and torch.backends.mkldnn.is_available():
-        return torch.ops.mkldnn._linear_pointwise(x, weight.T, bias, "none", [], "")
-    return x @ weight if bias is None else torch.addmm(bias, x, weight)
 
 
 class Dense(nn.Module):
@@ -43,12 +33,13 @@ class Dense(nn.Module):
 
 
 class Logit(nn.Module):
-    """`x · w + b`: [B, inputs] to [B], in full precision whatever that of x."""
+    """`x W + b`: [B, inputs] to [B, heads], or [B] for one; in full precision whatever x has."""
 
-    def __init__(self, inputs: int) -> None:
+    def __init__(self, inputs: int, heads: int = 1) -> None:
         super().__init__()
-        self.weight = initial_weight(inputs, 1)
-        self.bias = nn.Parameter(torch.zeros(1))
+        self.weight = initial_weight(inputs, heads)
+        self.bias = nn.Parameter(torch.zeros(heads))
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.to(self.weight.dtype) @ self.weight.squeeze(1) + self.bias
+        with without_autocast(x):
+            return x.to(self.weight.dtype) @ self.weight.squeeze(1) + self.bias

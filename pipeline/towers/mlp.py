@@ -1,6 +1,6 @@
 """The baseline that ignores domains."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from torch import Tensor, nn
 
@@ -11,19 +11,20 @@ from pipeline.towers.tower import LAYERS, Tower
 
 
 class MLP(Tower):
-    """The other towers' input normalisation and layers, with no per-domain parameters.
+    """The other towers' input normalisation and layers, with no per-domain parameters."""
 
-    Args:
-        width: The columns of x.
-        domains: Unused, and taken so that all towers are built alike.
-        layers: The widths of the hidden layers.
-    """
-
-    def __init__(self, width: int, domains: int = 1, layers: Sequence[int] = LAYERS) -> None:
-        super().__init__(width, domains, layers)
-        self.norm = Norm(width)
-        self.layers = nn.Sequential(*(Dense(*shape) for shape in shapes(width, layers)))
-        self.output = Logit(layers[-1])
+    def __init__(
+        self,
+        width: int | Mapping[str, int],
+        domains: int = 1,
+        layers: Sequence[int] = LAYERS,
+        *,
+        tasks: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__(width, domains, layers, tasks=tasks)
+        self.norm = Norm(self.width)
+        self.layers = nn.Sequential(*(Dense(*shape) for shape in shapes(self.width, layers)))
+        self.output = Logit(layers[-1], self.heads)
 
     def logits(self, x: Tensor, rows: Rows) -> Tensor:
         return self.output(self.layers(self.norm(x, rows)))

@@ -1,11 +1,11 @@
 """Batch normalisation over the global batch, and STAR's partitioned form of it."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 from pipeline.towers.averages import advance
+from pipeline.towers.ops.centre import Centre
+from pipeline.towers.ops.modes import without_autocast
 from pipeline.towers.ops.rows import Rows
 
 EPSILON = 1e-3
@@ -51,14 +51,16 @@ class Norm(nn.Module):
         self.register_buffer("steps", torch.zeros(1, 1))
 
     def forward(self, x: Tensor, rows: Rows) -> Tensor:
-        if self.training:
-            # Measuring from the moving mean, which all workers share, keeps a large mean from
-            # swamping either bfloat16 or E[x²] − E[x]².
-            x, sums = _Centre.apply(x, self.mean, rows, self.groups)
-            moments = self.batch_moments(rows.sum_over_workers(sums))
-        else:
-            x, moments = x.to(self.mean.dtype), self.moving_moments()
-        return rows.affine(x, *normalisation(*moments, *self.gamma_and_beta())).to(rows.dtype)
+        with without_autocast(x):
+            if self.training:
+                # Measuring from the moving mean, which all workers share, keeps a large mean
+                # from swamping either bfloat16 or E[x²] − E[x]².
+                x, sums = Centre.apply(x, self.mean, rows, self.groups)
+                moments = self.batch_moments(rows.sum_over_workers(sums))
+            else:
+                x, moments = x.to(self.mean.dtype), self.moving_moments()
+            scale, shift = normalisation(*moments, *self.gamma_and_beta())
+            return rows.affine(x, scale, shift).to(rows.dtype)
 
     def gamma_and_beta(self) -> tuple[Tensor, Tensor]:
         return self.gamma, self.beta
@@ -119,29 +121,3 @@ class PartitionedMomentsNorm(PartitionedNorm):
             self.domain_mean.lerp_(mean - shared_mean, weight)
             self.domain_variance.lerp_(excess, weight)
         return mean, variance
-
-
-class _Centre(torch.autograd.Function):
-    """`d = x − origin` in the layers' precision, and [groups, 1 + 2n] sums of 1, d and d²."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, origin: Tensor, rows: Rows, groups: int
-    ) -> tuple[Tensor, Tensor]:
-        d = x - origin if x.dtype == origin.dtype else x.to(origin.dtype).sub_(origin)
-        d = rows.without_padding(d)
-        centred = d.to(rows.dtype)
-        counts = rows.sum(rows.without_padding(d.new_ones(len(d), 1)), groups)
-        first = rows.sum(d, groups)
-        second = rows.sum(d * d if centred is d else d.mul_(d), groups)
-        ctx.rows = rows
-        ctx.save_for_backward(centred)
-        return centred, torch.cat([counts, first, second], dim=1)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, grad: Tensor, grad_sums: Tensor) -> tuple[Tensor, None, None, None]:
-        (centred,) = ctx.saved_tensors
-        first, second = grad_sums[:, 1:].chunk(2, dim=1)
-        # Padding rows get a value here too, which `Tower.forward` discards.
-        return ctx.rows.affine(centred, 2 * second, first).add_(grad), None, None, None

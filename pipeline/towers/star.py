@@ -1,14 +1,17 @@
 """STAR: a shared network whose weights each domain multiplies by its own."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pipeline.towers.dense import Logit, initial_weight, product, shapes
+from pipeline.towers.catalog import Moments, Rank, StarSettings
+from pipeline.towers.dense import Logit, initial_weight, shapes
 from pipeline.towers.norm import PartitionedMomentsNorm, PartitionedNorm
-from pipeline.towers.ops.grouped import Blocks, star_weight
+from pipeline.towers.ops.grouped import Blocks, CapturedBlocks, star_weight
+from pipeline.towers.ops.modes import is_capturing, without_autocast
+from pipeline.towers.ops.product import product
 from pipeline.towers.ops.rows import Rows
 from pipeline.towers.tower import LAYERS, Tower
 
@@ -21,10 +24,7 @@ NORMS = {"shared": PartitionedNorm, "domain": PartitionedMomentsNorm}
 class Star(Tower):
     """Partitioned normalisation, then star layers, plus the logit of an auxiliary network.
 
-    Args:
-        width: The columns of x.
-        domains: How many domains there are.
-        layers: The widths of the hidden layers.
+    Args, beside those of `Tower`:
         rank: Of each domain's weights `W_p`. `auto` is `full` up to four domains.
         moments: Normalise by the moments of all rows, or by each domain's as the paper does.
 
@@ -36,35 +36,41 @@ class Star(Tower):
 
     def __init__(
         self,
-        width: int,
+        width: int | Mapping[str, int],
         domains: int,
         layers: Sequence[int] = LAYERS,
         *,
-        rank: Literal["auto", "full", "one"] = "auto",
-        moments: Literal["shared", "domain"] = "shared",
+        tasks: Sequence[str] | None = None,
+        rank: Rank = StarSettings.rank,
+        moments: Moments = StarSettings.moments,
     ) -> None:
-        super().__init__(width, domains, layers)
-        if rank not in ("auto", "full", "one"):
-            raise ValueError(f"rank is auto, full or one; got {rank!r}")
-        if moments not in NORMS:
-            raise ValueError(f"moments is shared or domain; got {moments!r}")
+        super().__init__(width, domains, layers, tasks=tasks)
+        self.settings = StarSettings(rank, moments)
         if rank == "auto":
             rank = "full" if domains <= FULL_RANK_DOMAINS else "one"
         self.rank = rank
         layer = FullRankLayer if rank == "full" else RankOneLayer
-        self.norm = NORMS[moments](width, domains)
-        self.layers = nn.ModuleList(layer(*shape, domains) for shape in shapes(width, layers))
-        self.output = StarLogit(layers[-1], domains)
-        self.auxiliary = Auxiliary(width, domains)
+        self.norm = NORMS[moments](self.width, domains)
+        self.layers = nn.ModuleList(layer(*shape, domains) for shape in shapes(self.width, layers))
+        self.output = StarLogit(layers[-1], domains, self.heads)
+        self.auxiliary = Auxiliary(self.width, domains, self.heads)
+
+    def settled(self) -> dict[str, Any]:
+        return {"rank": self.rank} if self.settings.rank == "auto" else {}
 
     def logits(self, x: Tensor, rows: Rows) -> Tensor:
-        z = self.norm(x, rows)
-        if self.rank == "one":
-            return self._normalised_logits(z, rows, rows)
-        blocks = Blocks(rows)
-        return blocks.restore(self._normalised_logits(blocks.arrange(z), blocks.rows, blocks))
+        with without_autocast(x):
+            z = self.norm(x, rows)
+            if self.rank == "one":
+                return self._normalised_logits(z, rows, rows)
+            if is_capturing():
+                return self._normalised_logits(z, rows, CapturedBlocks(rows))
+            blocks = Blocks(rows)
+            return blocks.restore(self._normalised_logits(blocks.arrange(z), blocks.rows, blocks))
 
-    def _normalised_logits(self, z: Tensor, rows: Rows, grouping: Rows | Blocks) -> Tensor:
+    def _normalised_logits(
+        self, z: Tensor, rows: Rows, grouping: Rows | Blocks | CapturedBlocks
+    ) -> Tensor:
         h = z
         for layer in self.layers:
             h = layer(h, grouping)
@@ -94,7 +100,7 @@ class FullRankLayer(StarLayer):
     def __init__(self, inputs: int, outputs: int, domains: int) -> None:
         super().__init__(inputs, outputs, (domains, inputs, outputs))
 
-    def forward(self, x: Tensor, blocks: Blocks) -> Tensor:
+    def forward(self, x: Tensor, blocks: Blocks | CapturedBlocks) -> Tensor:
         return blocks.linear(x, self.weight, self.domain_weight, self.star_bias()).relu_()
 
 
@@ -115,14 +121,18 @@ class RankOneLayer(StarLayer):
 
 
 class StarLogit(StarLayer):
-    """The last star layer: [B, inputs] to [B], in full precision."""
+    """The last star layer: [B, inputs] to [B, heads], or [B] for one; in full precision."""
 
-    def __init__(self, inputs: int, domains: int) -> None:
-        super().__init__(inputs, 1, (domains, inputs))
+    def __init__(self, inputs: int, domains: int, heads: int) -> None:
+        super().__init__(inputs, heads, (domains, heads * inputs))
+        self.heads = heads
 
     def forward(self, x: Tensor, rows: Rows) -> Tensor:
-        weight = rows.lookup(star_weight(self.weight.view(-1), self.domain_weight))
-        return (x.to(weight.dtype) * weight).sum(1) + rows.lookup(self.star_bias()).squeeze(1)
+        weight = rows.lookup(star_weight(self.weight.T.flatten(), self.domain_weight))
+        x, bias = x.to(weight.dtype), rows.lookup(self.star_bias())
+        if self.heads == 1:
+            return (x * weight).sum(1) + bias.squeeze(1)
+        return (x.unsqueeze(1) * weight.unflatten(1, (self.heads, -1))).sum(2) + bias
 
 
 class Auxiliary(nn.Module):
@@ -133,12 +143,12 @@ class Auxiliary(nn.Module):
 
     PER_DOMAIN = ("embedding",)
 
-    def __init__(self, width: int, domains: int) -> None:
+    def __init__(self, width: int, domains: int, heads: int) -> None:
         super().__init__()
         self.weight = initial_weight(width, AUXILIARY_WIDTH)
         self.bias = nn.Parameter(torch.zeros(AUXILIARY_WIDTH))
         self.embedding = nn.Parameter(torch.zeros(domains, AUXILIARY_WIDTH))
-        self.output = Logit(AUXILIARY_WIDTH)
+        self.output = Logit(AUXILIARY_WIDTH, heads)
 
     def forward(self, z: Tensor, rows: Rows) -> Tensor:
         bias = rows.lookup((self.bias + self.embedding).to(z.dtype))

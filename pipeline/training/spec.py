@@ -17,7 +17,7 @@ class ModelSpec:
     tables: tuple[Table, ...]
     numbers: int
     domains: int
-    network: job.Network
+    network: job.ModelSettings
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ TRAINED_SLOT = 2 + int(raw_rows()["user"].to_numpy()[0])
 class Case:
     def __init__(self, tower, grow=0):
         tables.SHARD_BYTES = 4_000  # cuts `user` by columns, and leaves `ad` whole
-        self.network = job.Network(
+        self.network = job.ModelSettings(
             layers=(16, 8), embedding_dim=8, **{"replicate_rows": 20} | TOWERS[tower]
         )
         known = [fit_vocabulary(np.arange(n), n - np.arange(n), n, 1, 1_000) for n in IDS.values()]

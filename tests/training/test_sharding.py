@@ -15,7 +15,7 @@ GB = 10**9
 
 
 def plan(rows, workers, dim=128):
-    settings = job.Network(embedding_dim=dim)
+    settings = job.ModelSettings(embedding_dim=dim)
     tables = plan_tables(rows, len(rows), settings)
     module = Trainable(Replica(tables, Network(len(tables), 0, 4, settings), dim))
     topology = Topology(workers, "cuda", hbm_cap=80 * 2**30, local_world_size=min(workers, 8))

@@ -14,6 +14,7 @@ from pipeline.data.io.scan import scan
 from pipeline.errors import UserError
 from pipeline.progress import printable
 from pipeline.storage import Location
+from pipeline.towers.catalog import DEFAULT_TOWER, TOWERS
 
 _SPLIT_NAMES = {
     "train": ("train", "training"),
@@ -48,7 +49,7 @@ def draft_job(places: Sequence[str], label: str, name: str | None = None) -> str
         *_domains_section(roles.metadata),
         "",
         "model:",
-        _line("  tower: star", "star | adasparse | mlp"),
+        _line(f"  tower: {DEFAULT_TOWER}", " | ".join(TOWERS)),
     ]
     return "\n".join(lines) + "\n"
 

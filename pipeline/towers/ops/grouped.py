@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pipeline.towers.dense import product
+from pipeline.towers.ops.product import product
 from pipeline.towers.ops.rows import Rows
 
 TILE = 16
@@ -121,8 +121,37 @@ class Blocks:
         return _grouped_product(x, weights, self.ends) + self.rows.lookup(bias)
 
 
+class CapturedBlocks:
+    """`Blocks.linear` for an exported graph, on rows in the batch's order.
+
+    Each domain has a product of its own, whose rows the graph picks when it runs. So a row is
+    multiplied once, and no row gets a copy of its domain's weights.
+    """
+
+    def __init__(self, rows: Rows) -> None:
+        self.members: list[Tensor] = []  # each domain's row numbers
+        if rows.domains > 1:
+            member = torch.stack([rows.domain == p for p in range(rows.domains)])
+            self.members = [one.nonzero().squeeze(1) for one in member]
+            slots = member.long().flatten().cumsum(0).view_as(member) - 1
+            self.slot = slots.gather(0, rows.domain[None]).squeeze(0)  # once sorted by domain
+
+    def linear(self, x: Tensor, weight: Tensor, deviation: Tensor, bias: Tensor) -> Tensor:
+        weights = star_weight(weight, deviation)
+        if not self.members:
+            return product(x, weights[0], bias[0])
+        blocks = [
+            product(x.index_select(0, members), weights[p], bias[p])
+            for p, members in enumerate(self.members)
+        ]
+        return torch.cat(blocks).index_select(0, self.slot)
+
+
 def _grouped_product(x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
-    """All blocks in one call, which wants 16-byte strides and rows beyond the last block."""
+    """All blocks in one call, which wants 16-byte strides and rows beyond the last block.
+
+    Where torch has no grouped kernel, as for float32, it reads `ends` back and loops over them.
+    """
     _, inputs, outputs = weights.shape
     if inputs % TILE or outputs % TILE:
         weights = F.pad(weights, (0, -outputs % TILE, 0, -inputs % TILE))

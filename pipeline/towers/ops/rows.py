@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pipeline.towers.ops.modes import is_capturing, without_autocast
+
 SumOverWorkers = Callable[[Tensor], Tensor]
 
 
@@ -29,7 +31,7 @@ class Rows:
     """The precision of the hidden layers."""
     sum_over_workers: SumOverWorkers
     on_host: bool
-    """Whether Python can read a tensor without waiting for a device."""
+    """Whether Python can read a tensor without waiting for a device, or fixing it in a graph."""
 
     @cached_property
     def order(self) -> Tensor:
@@ -77,22 +79,23 @@ class Rows:
             return values.sum(0, keepdim=True)
         if self.on_host:
             return F.embedding_bag(self.order, values, self.starts, mode="sum")
-        return self.membership.to(values.dtype) @ values
+        with without_autocast(values):
+            return self.membership.to(values.dtype) @ values
 
     def lookup(self, table: Tensor) -> Tensor:
         """Each row's entry of a table, broadcastable to [B, n], with `sum` as its gradient."""
         if len(table) == 1:
             return table
-        if table.requires_grad and torch.is_grad_enabled():
+        if table.requires_grad and torch.is_grad_enabled() and not is_capturing():
             return _Lookup.apply(table, self)
-        if self.only is not None:
+        if self.on_host and self.only is not None:
             return table[self.only : self.only + 1]
         return table.index_select(0, self.domain)
 
     def affine(self, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
         """`x ⊙ scale_p + shift_p` for x of [B, n] and two tables, in the precision of x."""
         scale, shift = scale.to(x.dtype), shift.to(x.dtype)
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() and not is_capturing():
             return _Affine.apply(x, scale, shift, self)
         return torch.addcmul(self.lookup(shift), x, self.lookup(scale))
 

@@ -23,7 +23,7 @@ def export(
     saved: Saved,
     encoder: Encoder,
     partition: Partition,
-    network: job.Network,
+    network: job.ModelSettings,
     folder: Location,
     negative_sampling_rate: float,
     lineage: dict[str, Any],
