@@ -19,11 +19,12 @@ def test_the_python_examples_run(cluster, tmp_path, monkeypatch):
     assert run_examples("docs/python.md")["metrics"]["domains"]["count"] == 2
 
 
-def test_the_tower_that_the_architecture_page_adds_is_a_tower():
+def test_the_tower_that_the_towers_page_adds_is_a_tower():
     import torch
 
-    tower = run_examples("docs/architecture.md")["Biased"](8, 3, [4])
-    assert tower(torch.randn(5, 8), torch.tensor([0, 2, 1, 1, 0])).shape == (5,)
+    tower = run_examples("docs/towers.md")["Plain"]({"user": 4, "ad": 4}, 3, [4], tasks=["a", "b"])
+    with torch.autocast("cpu", torch.bfloat16):
+        assert tower(torch.randn(5, 8), torch.tensor([0, 2, 1, 1, 0])).shape == (5, 2)
     assert tower.per_domain() == {"domain_bias"}
 
 

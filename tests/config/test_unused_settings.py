@@ -1,4 +1,5 @@
 import inspect
+from dataclasses import fields
 
 import pytest
 
@@ -15,6 +16,17 @@ def test_the_used_settings_are_those_that_the_tower_takes(tower):
     )
     common = {"tower", "embedding_dim", "replicate_rows"}
     assert ModelSettings(tower=tower).used().keys() == taken | common
+
+
+def test_no_two_settings_share_a_key_under_model():
+    own = [key.name for spec in TOWERS.values() for key in fields(spec.settings)]
+    shared = ["tower", "embedding_dim", "layers", "replicate_rows"]
+    assert sorted(ModelSettings.model_fields) == sorted(own + shared)
+
+
+def test_a_tower_gets_the_layers_and_its_own_settings():
+    settings = ModelSettings(layers=[8], rank="one", pruning="scaling")
+    assert settings.tower_settings() == {"layers": (8,), "rank": "one", "moments": "shared"}
 
 
 def test_only_a_setting_with_an_effect_changes_what_is_used():

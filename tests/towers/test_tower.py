@@ -1,16 +1,15 @@
 """What every tower promises its callers."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import replace
-from threading import Barrier
 
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from pipeline.towers import MLP, AdaSparse, Star
+from pipeline.towers import MLP, AdaSparse, Star, build_tower
 
 CLOSE = {"atol": 2e-5, "rtol": 1e-4}
 
@@ -62,33 +61,11 @@ def test_a_batch_of_nothing_but_padding_leaves_no_trace(tower, batch, step):
 
 
 @pytest.mark.parametrize("first_share", [23, 64], ids=["uneven", "one-worker-all-padding"])
-def test_two_workers_equal_one_at_the_same_global_batch(tower, batch, step, first_share):
-    x, domain = batch
-    replicas, posted, calls = [deepcopy(tower), deepcopy(tower)], [None, None], [0, 0]
-    barrier = Barrier(2, timeout=20)
-
-    def work(worker):
-        def exchange(values):
-            posted[worker] = values
-            calls[worker] += 1
-            barrier.wait()
-            total = posted[0] + posted[1]
-            barrier.wait()
-            return total
-
-        class AllReduce(torch.autograd.Function):
-            forward = backward = staticmethod(lambda _, values: exchange(values))
-
-        replicas[worker].sum_over_workers = AllReduce.apply
-        real = (torch.arange(64, device=x.device) >= first_share) == bool(worker)
-        with torch.autograd.set_multithreading_enabled(False):  # else both share a GPU's thread
-            return step(replicas[worker], x, domain, real, scale=2.0)
-
-    with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(work, range(2))
-    averaged = {name: (first[name] + second[name]) / 2 for name in first}
-    averaged["logits"] *= 2
-    assert_close(averaged, step(tower, x, domain), **CLOSE)
+def test_two_workers_equal_one_at_the_same_global_batch(
+    tower, batch, step, two_workers, first_share
+):
+    averaged, replicas, calls = two_workers(tower, batch, first_share)
+    assert_close(averaged, step(tower, *batch), **CLOSE)
     assert_close(replicas[0].state_dict(), tower.state_dict(), **CLOSE)
     assert_close(replicas[0].state_dict(), replicas[1].state_dict(), atol=0, rtol=0)
     assert calls[0] == calls[1] <= (4 if isinstance(tower, AdaSparse) else 2)
@@ -130,16 +107,60 @@ def test_the_code_for_accelerators_agrees_with_the_code_for_cpus(tower, batch, s
         assert error <= (0.15 if mixed else 1e-4) * expected.norm(), name
 
 
-def test_a_training_step_never_reads_a_value_back_from_the_device(build, batch, step, monkeypatch):
-    """Tensors on the meta device have no values, so any read raises."""
-    grouped_mm = torch.nn.functional.grouped_mm
-    monkeypatch.setattr(  # its meta kernel takes only bfloat16
-        torch.nn.functional,
-        "grouped_mm",
-        lambda a, b, offs: grouped_mm(a.bfloat16(), b.bfloat16(), offs=offs).float(),
-    )
-    x, domain = (tensor.to("meta") for tensor in batch)
-    assert step(build().to("meta"), x, domain, domain > 0)["logits"].shape == (64,)
+class HostReads(TorchDispatchMode):
+    """Counts the grouped products for which a GPU of compute capability 9 or 10 would be read.
+
+    Torch's `_grouped_mm_cuda` has a kernel for bfloat16 only, and so has the meta device. Other
+    types go to `_grouped_mm_fallback` (ATen/native/GroupedMMUtils.h), which calls `offs.cpu()`.
+    """
+
+    count = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if func is torch.ops.aten._grouped_mm.default and args[0].dtype != torch.bfloat16:
+            self.count += 1
+            return func(args[0].bfloat16(), args[1].bfloat16(), *args[2:]).to(args[0].dtype)
+        return func(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_only_full_rank_in_float32_reads_values_back_from_the_device(build, batch, step, dtype):
+    """Tensors on the meta device have no values, so any read that is not counted raises."""
+    tower, (x, domain) = build().to("meta"), (tensor.to("meta") for tensor in batch)
+    logits = tower.logits  # the meta device has no autocast
+    tower.logits = lambda x, rows: logits(x, replace(rows, dtype=dtype))
+    with HostReads() as reads:
+        step(tower, x, domain, domain > 0)
+    falls_back = getattr(tower, "rank", None) == "full" and dtype == torch.float32
+    assert reads.count == (3 * len(tower.layers) if falls_back else 0)  # one forward, two backward
+
+
+def test_each_task_scores_as_a_tower_that_has_only_its_head(build, perturbed, batch, step):
+    x, domain = batch
+    real = torch.arange(64, device=x.device) % 5 != 0
+    tower = perturbed(build(tasks=["click", "like", "purchase"]))
+    state, together = deepcopy(tower.state_dict()), step(tower, x, domain, real)
+    assert together["logits"].shape == (64, 3)
+    for head, task in enumerate(tower.tasks):
+        alone = build(tasks=[task])
+        for name, value in alone.state_dict().items():
+            is_shared = value.shape == state[name].shape
+            assert is_shared == ("output." not in name)
+            value.copy_(state[name] if is_shared else state[name].chunk(3, -1)[head])
+        assert_close(alone(x, domain, real), together["logits"][:, head : head + 1], **CLOSE)
+
+
+def test_names_change_neither_the_starting_weights_nor_the_logits(build, batch):
+    x, domain = batch
+    torch.manual_seed(1)
+    plain = build()
+    torch.manual_seed(1)
+    named = build(width={"user": 8, "item": 4}, tasks=["click"])
+    assert_close(named.state_dict(), plain.state_dict(), atol=0, rtol=0)
+    parts = {"item": x[:, 8:], "user": x[:, :8]}
+    assert_close(named(parts, domain), plain(x, domain)[:, None], atol=0, rtol=0)
+    assert_close(named.split(x), parts)
+    assert named.split(x)["item"].data_ptr() == parts["item"].data_ptr()
 
 
 def test_bfloat16_input_needs_no_autocast(tower, batch, step):
@@ -195,13 +216,20 @@ def test_a_domain_without_rows_keeps_the_shared_moments(batch, device):
 
 
 def test_automatic_rank_is_full_for_a_few_domains():
-    assert [Star(4, domains, (4,)).rank for domains in (1, 4, 5)] == ["full", "full", "one"]
+    towers = [build_tower("star", {"user": 4}, domains, ["click"], {}) for domains in (1, 4, 5)]
+    assert [tower.settled() for tower in towers] == [{"rank": r} for r in ("full", "full", "one")]
+    assert Star(4, 2, rank="one").settled() == MLP(4).settled() == {}
 
 
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
         (lambda: MLP(4, layers=()), "one hidden layer"),
+        (lambda: MLP({}), "one input"),
+        (lambda: MLP(4, tasks="like"), "different names"),
+        (lambda: MLP(4, tasks=[]), "one or more"),
+        (lambda: MLP({"ad": 4})({"id": torch.ones(3, 4)}, torch.zeros(3).long()), '"ad"'),
+        (lambda: MLP({"ad": 4})({"ad": torch.ones(3, 5)}, torch.zeros(3).long()), r"\[3, 5\]"),
         (lambda: Star(4, 0), "one domain"),
         (lambda: Star(4, 2, rank="two"), "auto, full or one"),
         (lambda: Star(4, 2, moments="own"), "shared or domain"),
