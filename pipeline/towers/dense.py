@@ -37,9 +37,11 @@ class Logit(nn.Module):
 
     def __init__(self, inputs: int, heads: int = 1) -> None:
         super().__init__()
+        self.heads = heads
         self.weight = initial_weight(inputs, heads)
         self.bias = nn.Parameter(torch.zeros(heads))
 
     def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight.squeeze(1) if self.heads == 1 else self.weight
         with without_autocast(x):
-            return x.to(self.weight.dtype) @ self.weight.squeeze(1) + self.bias
+            return x.to(weight.dtype) @ weight + self.bias

@@ -128,7 +128,8 @@ class StarLogit(StarLayer):
         self.heads = heads
 
     def forward(self, x: Tensor, rows: Rows) -> Tensor:
-        weight = rows.lookup(star_weight(self.weight.T.flatten(), self.domain_weight))
+        by_head = self.weight if self.heads == 1 else self.weight.T
+        weight = rows.lookup(star_weight(by_head.flatten(), self.domain_weight))
         x, bias = x.to(weight.dtype), rows.lookup(self.star_bias())
         if self.heads == 1:
             return (x * weight).sum(1) + bias.squeeze(1)

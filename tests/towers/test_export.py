@@ -51,3 +51,5 @@ def test_full_rank_exports_to_standard_operators_that_copy_no_weights_for_each_r
     events = profile.events()
     assert {event.name.partition("::")[0] for event in events} == {"aten"}
     assert max(prod(shape) for event in events for shape in event.input_shapes) == x.numel()
+    squeezed = [event.input_shapes[0] for event in events if event.name == "aten::squeeze"]
+    assert all(1 in shape for shape in squeezed)  # torch lets other shapes pass, and ONNX does not
