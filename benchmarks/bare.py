@@ -54,7 +54,7 @@ def steps(job_file: str, model_folder: str) -> None:
     from pipeline.config.loader import load_job
     from pipeline.data.inputs import open_inputs
     from pipeline.data.io.reading import read
-    from pipeline.models.tables import plan_tables
+    from pipeline.training.placement import plan_tables
     from pipeline.runtime.threads import tune_threads
     from pipeline.storage import Location
     from pipeline.training.data.order import padded

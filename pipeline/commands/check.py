@@ -14,7 +14,7 @@ from pipeline.data.columns import id_of
 from pipeline.data.hashing import flat_keys
 from pipeline.data.inputs import Inputs, open_inputs
 from pipeline.data.io.reading import read
-from pipeline.models.tables import bytes_per_worker, plan_tables
+from pipeline.training.placement import bytes_per_worker, plan_tables
 from pipeline.runtime import cluster
 from pipeline.runtime.fbgemm import require_fbgemm
 from pipeline.storage import require_writable

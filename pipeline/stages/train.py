@@ -10,7 +10,7 @@ from pipeline.artifacts.run import RunFolder
 from pipeline.config.job import Job
 from pipeline.domains.partition import Partition
 from pipeline.errors import RunError
-from pipeline.models.tables import bytes_per_worker, plan_tables
+from pipeline.training.placement import bytes_per_worker, plan_tables
 from pipeline.stages.profile import Profiled
 from pipeline.training.checkpoint import store
 from pipeline.training.checkpoint.export import export

@@ -11,7 +11,7 @@ from torchrec import KeyedJaggedTensor
 from torchrec.streamable import Pipelineable
 
 from pipeline.features.encoded import Encoded
-from pipeline.models.tables import Table
+from pipeline.training.placement import Table
 
 
 @dataclass

@@ -19,7 +19,7 @@ from torchrec.distributed.types import ShardingPlan
 
 from pipeline.errors import UserError
 from pipeline.models.network import EMBEDDING_SCALE, BagTensors, Network, pool
-from pipeline.models.tables import Table
+from pipeline.training.placement import Table
 from pipeline.training.batch import Batch, Batcher
 
 ROW_WISE_BYTES = 4 << 30  # on GPUs, a table whose column shards would be larger is cut by rows

@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.config import job
 from pipeline.features.encoded import Encoded
-from pipeline.models.tables import Table
+from pipeline.training.placement import Table
 from pipeline.storage import Location
 from pipeline.training.hyperparameters import Hyperparameters
 

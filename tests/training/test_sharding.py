@@ -7,7 +7,7 @@ from torchrec.distributed.planner import Topology
 from pipeline import UserError
 from pipeline.config import job
 from pipeline.models.network import Network
-from pipeline.models.tables import plan_tables
+from pipeline.training.placement import plan_tables
 from pipeline.runtime.cluster import Node, fit_resources, local_resources
 from pipeline.training.sharding import Replica, Trainable, plan_shards
 
