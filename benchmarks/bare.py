@@ -54,13 +54,11 @@ def steps(job_file: str, model_folder: str) -> None:
     from pipeline.config.loader import load_job
     from pipeline.data.inputs import open_inputs
     from pipeline.data.io.reading import read
-    from pipeline.training.placement import plan_tables
     from pipeline.runtime.threads import tune_threads
     from pipeline.storage import Location
     from pipeline.training.data.order import padded
     from pipeline.training.data.preprocess import Preprocessor
     from pipeline.training.hyperparameters import Hyperparameters
-    from pipeline.training.spec import ModelSpec
     from pipeline.training.step import TrainStep
 
     model, inputs = ModelFiles.open(Location.of(model_folder)), open_inputs(load_job(job_file))
@@ -74,15 +72,13 @@ def steps(job_file: str, model_folder: str) -> None:
         rows = preprocessor.examples(read(chunk, reader.columns))
         for start in range(0, len(rows) - size, size):
             batch = rows[start : start + size]
-            batches.append(padded([batch[np.argsort(batch.extra["domain"])]], size))
+            batches.append(padded([batch[np.argsort(batch.array("domain"))]], size))
     keep_freed_memory()
     tune_threads(os.cpu_count(), size)
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    tables = plan_tables(model.table_rows, len(model.inputs.ids), model.network)
-    model_spec = ModelSpec(tables, len(model.inputs.numbers), model.partition.count, model.network)
-    train_step = TrainStep(model_spec, hyperparameters, torch.device("cpu"))
-    tensors = list(map(train_step.replica.batcher, batches))
-    train_step.replica.batcher = lambda batch: batch
+    train_step = TrainStep(model.spec, hyperparameters, torch.device("cpu"))
+    tensors = list(map(train_step.sharded.batch, batches))
+    train_step.sharded.batch = lambda batch: batch
     sum(train_step.train(tensors[:30]))
     started = time.perf_counter()
     sum(train_step.train(tensors * 2))

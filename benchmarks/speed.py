@@ -71,8 +71,8 @@ def latency(bench: Bench) -> dict[str, Any]:
     for size in (1, 500):
         rows = log.take(np.arange(size))
         table = converted(rows, model._columns)
-        encoded, domains = model._encoder.encode(table), model._partition.assign(table)
-        calls = (lambda r=rows: model.predict(r)), lambda e=encoded, d=domains: model._logits(e, d)
+        encoded = model._encoder.encode(table).adding(domain=model._partition.assign(table))
+        calls = (lambda r=rows: model.predict(r)), lambda e=encoded: model._logits(e)
         turns = [[_seconds(call) for call in calls] for _ in range(2_000)]
         whole, bare = (1e6 * median(times) for times in zip(*turns, strict=True))
         figures[f"{size} rows"] = {"predict_us": whole, "forward_us": bare}

@@ -6,7 +6,9 @@ from pipeline.artifacts.model import ModelFiles
 from pipeline.artifacts.registry import Entry, Registry
 from pipeline.artifacts.run import model_root
 from pipeline.storage import Location
+from pipeline.storage.tensorfile import TensorFile
 from pipeline.training.checkpoint.export import export
+from pipeline.training.checkpoint.state import Saved
 from pipeline.training.checkpoint.store import complete_checkpoints
 
 (RUN,) = map(Location.of, (Path(__file__).parent / "formats").glob("0.2.0/ads/runs/*"))
@@ -14,8 +16,11 @@ from pipeline.training.checkpoint.store import complete_checkpoints
 
 def write_model(folder):
     old, (checkpoint,) = ModelFiles.open(RUN), complete_checkpoints(RUN / "checkpoints")
-    parts = old.encoder(), old.partition, old.network
-    return export(checkpoint.saved(), *parts, Location.of(folder), 1.0, old.lineage)
+    parts = old.encoder(), old.partition, old.spec
+    files = [
+        TensorFile(file) for file in checkpoint.folder.children() if "safetensors" in file.name
+    ]
+    return export(Saved(files, old.weight_name), *parts, Location.of(folder), 1.0, old.lineage)
 
 
 def night(job, day, action="publish"):

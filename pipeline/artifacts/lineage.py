@@ -18,7 +18,7 @@ def signature(job: Job, roles: Roles) -> dict[str, Any]:
     """All that a model and a job must agree on for the one to go on training under the other."""
     fixed = {"label", "time", "time_unit", "weight", "negative_sampling_rate"}
     return {
-        "features": [roles.inputs.to_json(), roles.reader.hashed.to_json()],
+        "features": [_in_order(one.to_json()) for one in (roles.inputs, roles.reader.hashed)],
         "data": job.data.model_dump(mode="json", include=fixed),
         "domains": _aim(job.domains),
         "model": job.model.used(),
@@ -34,6 +34,7 @@ def changes(lineage: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
     """
     stored = lineage["signature"]
     stored = stored | {
+        "features": [*map(_in_order, stored["features"])],
         "domains": _aim(Domains.model_validate(stored["domains"])),
         "model": ModelSettings.model_validate(stored["model"]).used(),
     }
@@ -41,13 +42,20 @@ def changes(lineage: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
 
 
 def _aim(settings: Domains) -> dict[str, Any]:
-    return {key: value for key, value in settings.used().items() if key != "sample_rows"}
+    return _in_order({key: value for key, value in settings.used().items() if key != "sample_rows"})
+
+
+def _in_order(settings: dict[str, Any]) -> dict[str, Any]:
+    """The order in which columns are listed has no effect."""
+    return {key: sorted(one) if isinstance(one, list) else one for key, one in settings.items()}
 
 
 def has_seen(lineage: dict[str, Any], part: Slice, roles: Roles) -> bool:
     """Whether the model may have trained on some of these rows."""
     # Other inputs give other hashes.
-    same_hashes = lineage["signature"]["features"][1] == roles.reader.hashed.to_json()
+    same_hashes = _in_order(lineage["signature"]["features"][1]) == _in_order(
+        roles.reader.hashed.to_json()
+    )
     for url in (span.file.location.url for span in part.chunk.spans):
         if record := lineage["seen"].get(url):
             is_comparable = record["by"] == part.keep.by and (record["by"] == "time" or same_hashes)

@@ -3,25 +3,30 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
+from pipeline.artifacts import migration
 from pipeline.artifacts.registry import Registry
-from pipeline.config import job
+from pipeline.config.job import ModelSettings
 from pipeline.data.columns import Columns
 from pipeline.domains.partition import Partition
 from pipeline.errors import UserError
 from pipeline.features.encoder import Encoder
+from pipeline.features.kinds import columns_of
+from pipeline.features.spec import FeatureSpec
+from pipeline.models.spec import ModelSpec, TaskSpec, tables_of
 from pipeline.storage import Location
-from pipeline.storage.checksums import CheckedFile
+from pipeline.storage.checksums import CheckedFile, CheckedRows
 from pipeline.storage.documents import damaged, parsing, read_document
 from pipeline.storage.tensorfile import TensorFile
 
 FORMAT = 3
 MANIFEST = "model.json"
 LINEAGE = "lineage.json"
+_TENSORS = {stem: f"{stem}.safetensors" for stem in ("encoder", "network", "embeddings", "state")}
+FILES = (MANIFEST, LINEAGE, *_TENSORS.values())
 _LINEAGE_KEYS = {"generation", "date", "cold_date", "signature", "recipe", "since", "seen"}
 CURE = (
     "Restore it from a copy, make another run live with `mdctr rollback` or `mdctr publish`, or "
@@ -55,14 +60,15 @@ class ModelFiles:
         """The model that should be in this very folder."""
         model = cls(folder, read_document(folder / MANIFEST, FORMAT, CURE))
         with parsing(folder / MANIFEST, CURE):
-            manifest, inputs = model.manifest, model.inputs
+            if model.is_old:
+                model = cls(folder, migration.manifest(model.manifest))
+            manifest, spec = model.manifest, model.spec
             is_sound = (
                 int(manifest["id"], 16) >= 0
                 and 0 < manifest["negative_sampling_rate"] <= 1
-                and len(model.table_starts) == len(inputs.ids + inputs.bags)
                 and all(isinstance(name, str) for name in model.columns.all)
-                and model.network
-                and (manifest["format"] < 3 or manifest["files"])
+                and all(isinstance(table.rows, int) for table in spec.tables)
+                and (model.is_old or manifest["files"].keys() == set(FILES) - {MANIFEST})
             )
         if not is_sound:
             raise damaged(folder / MANIFEST, CURE)
@@ -97,39 +103,35 @@ class ModelFiles:
         return self._tensors("state")
 
     def _tensors(self, stem: str) -> TensorFile:
-        name = f"{stem}.safetensors"
-        return TensorFile(self.folder / name, self.manifest.get("files", {}).get(name), self.cure)
+        name = _TENSORS[stem]
+        return TensorFile(self.folder / name, self.manifest["files"].get(name), self.cure)
 
     @property
-    def inputs(self) -> Columns:
-        return Columns.from_json(self.manifest["inputs"])
+    def is_old(self) -> bool:
+        return self.manifest["format"] < migration.NAMED_SINCE
+
+    @cached_property
+    def spec(self) -> ModelSpec:
+        features = tuple(FeatureSpec(**one) for one in self.manifest["features"])
+        settings = ModelSettings.model_validate(self.manifest["network"])
+        tables = tables_of(features, self.manifest["tables"], settings.embedding_dim)
+        tasks = tuple(TaskSpec(**one) for one in self.manifest["tasks"])
+        return ModelSpec(features, tables, tasks, self.partition.count, settings)
 
     @property
     def columns(self) -> Columns:
         """All that scoring reads."""
-        return self.inputs | self.partition.columns
-
-    @property
-    def network(self) -> job.ModelSettings:
-        return job.ModelSettings.model_validate(self.manifest["network"])
+        return columns_of(self.spec.features) | self.partition.columns
 
     @cached_property
     def partition(self) -> Partition:
         return Partition.from_json(self.manifest["partition"])
 
-    @property
-    def table_rows(self) -> list[int]:
-        return self.manifest["table_rows"]
-
-    @property
-    def table_starts(self) -> list[int]:
-        return list(accumulate(self.table_rows, initial=0))[:-1]
-
     @cached_property
     def lineage(self) -> dict[str, Any]:
         """What the model has trained on, and how."""
         file = self.folder / LINEAGE
-        checked = CheckedFile(file, self.manifest.get("files", {}).get(LINEAGE), self.cure)
+        checked = CheckedFile(file, self.manifest["files"].get(LINEAGE), self.cure)
         with parsing(file, self.cure):
             lineage = json.loads(checked.read_checked())
             if not lineage.keys() >= _LINEAGE_KEYS:
@@ -140,10 +142,24 @@ class ModelFiles:
 
     def network_weights(self) -> dict[str, np.ndarray]:
         weights = self.dense.load()
-        if self.manifest["format"] == 1 and "numbers.steps" in weights:  # they are the whole curve
-            weights["numbers.line"] = np.zeros_like(weights["numbers.steps"][:, :2])
-        return weights
+        return migration.network_weights(weights, self.spec) if self.is_old else weights
 
-    def encoder(self) -> Encoder:
+    def weight_name(self, stored: str) -> str:
+        """What a parameter, buffer or table of the `state` file is called today."""
+        return migration.weight_name(stored, self.spec) if self.is_old else stored
+
+    def encoder(self, for_scoring: bool = False) -> Encoder:
+        """One that is only `for_scoring` opens at once, and checks its large arrays as it reads."""
+
+        def opened(name: str, rows: CheckedRows) -> np.ndarray | CheckedRows:
+            if not for_scoring or self.is_old or rows.file.is_checked:
+                return rows.whole()
+            if name.startswith(("keys.", "last_seen.")):
+                return rows.unchecked  # scoring never reads them
+            return rows if name.startswith("index.") else rows.whole()
+
         with parsing(self.encoder_file.location, self.cure):
-            return Encoder.from_tensors(self.inputs, self.encoder_file.load())
+            tensors = {name: opened(name, rows) for name, rows in self.encoder_file.map().items()}
+            if self.is_old:
+                tensors = migration.encoder_tensors(tensors, self.spec.features)
+            return Encoder.from_tensors(self.spec.features, tensors)

@@ -16,6 +16,9 @@ from pipeline.storage.documents import DamagedFile, parsing, read_document, with
 
 FORMAT = 1  # of metrics.json and comparison.json
 STAGE_FORMAT = 2
+METRICS, REPORT, JOB = "metrics.json", "report.html", "job.yaml"
+CURVES, _STAGE = "tensorboard/events.out.tfevents.0.mdctr", "stages/{}.json"
+FILES = (METRICS, REPORT, JOB, CURVES, _STAGE.format("*"))
 
 # These change how a run is carried out, and not what it computes.
 _NOT_IDENTITY: dict[str, Any] = {
@@ -38,6 +41,8 @@ def fingerprint(settings: object, files: Iterable[LogFile] = ()) -> str:
 def run_id(job: Job, files: Mapping[str, Iterable[LogFile]], *more: object) -> str:
     listings = {split: fingerprint(None, found) for split, found in files.items()}
     settings = job.model_dump(mode="json", exclude=_NOT_IDENTITY)
+    for section in (settings["features"], settings["domains"]):  # their lists are sets of columns
+        section |= {key: sorted(names) for key, names in section.items() if isinstance(names, list)}
     return fingerprint([settings, listings, more, __version__])
 
 
@@ -53,17 +58,17 @@ class RunFolder:
         require_writable(parent)
         takes = (parent / (name if take == 1 else f"{name}-{take}") for take in count(1))
         folder = following = next(takes)
-        while (following / "job.yaml").is_file():
+        while (following / JOB).is_file():
             folder, following = following, next(takes)
-        if fresh and ((folder / "metrics.json").is_file() or (folder / "model").children()):
+        if fresh and ((folder / METRICS).is_file() or (folder / "model").children()):
             folder = following
         elif fresh:
             folder.remove()
-        if not (folder / "job.yaml").is_file():
-            (folder / "job.yaml").write_bytes(dump_job(job).encode())
+        if not (folder / JOB).is_file():
+            (folder / JOB).write_bytes(dump_job(job).encode())
         run = cls(folder)
         if run.is_finished and run._is_damaged(run.metrics, "It is written again."):
-            (run / "metrics.json").remove()
+            (run / METRICS).remove()
         return run
 
     def __truediv__(self, name: str) -> Location:
@@ -75,10 +80,10 @@ class RunFolder:
 
     @property
     def is_finished(self) -> bool:
-        return (self / "metrics.json").is_file()
+        return (self / METRICS).is_file()
 
     def metrics(self) -> dict[str, Any]:
-        file = self / "metrics.json"
+        file = self / METRICS
         with parsing(file):
             metrics = read_document(file, FORMAT)
             float(metrics["valid"]["rows"] + metrics["domains"]["count"])
@@ -124,4 +129,4 @@ class RunFolder:
         return False
 
     def _record(self, name: str) -> Location:
-        return self.location / "stages" / f"{name}.json"
+        return self / _STAGE.format(name)

@@ -14,10 +14,12 @@ from pipeline.data.columns import id_of
 from pipeline.data.hashing import flat_keys
 from pipeline.data.inputs import Inputs, open_inputs
 from pipeline.data.io.reading import read
-from pipeline.training.placement import bytes_per_worker, plan_tables
+from pipeline.features.kinds import features_of
+from pipeline.models.spec import tables_of
 from pipeline.runtime import cluster
 from pipeline.runtime.fbgemm import require_fbgemm
 from pipeline.storage import require_writable
+from pipeline.training.placement import bytes_per_worker, column_shards
 from pipeline.training.start import preflight
 
 SAMPLE_CHUNKS = 4
@@ -49,9 +51,10 @@ def check_job(job: Job) -> dict[str, Any]:
         ids = {
             name: _expected_ids(sample, name, growth, job) for name in features.ids + features.bags
         }
-        tables = plan_tables([count + 2 for count in ids.values()], len(features.ids), job.model)
+        rows = {name: count + 2 for name, count in ids.items()}
+        tables = tables_of(features_of(features), rows, job.model.embedding_dim)
         stage.outcome = f"{len(sample):,} rows read and valid"
-    needed = bytes_per_worker(tables, resources.now)
+    needed = bytes_per_worker(tables, job.model.replicate_rows, resources.now)
     resources.require_memory(needed)
     by_time = "time" if job.data.time else "hash"
     return {
@@ -64,7 +67,11 @@ def check_job(job: Job) -> dict[str, Any]:
             for name, rows in splits.items()
         },
         "tables": {
-            name: {"ids": count, "bytes": table.bytes, "column_shards": table.column_shards}
+            name: {
+                "ids": count,
+                "bytes": table.bytes,
+                "column_shards": column_shards(table, job.model.replicate_rows),
+            }
             for (name, count), table in zip(ids.items(), tables, strict=True)
         },
         "rows_lacking": inputs.lacking,

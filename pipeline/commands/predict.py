@@ -15,7 +15,7 @@ from pipeline.data.io.listing import list_files
 from pipeline.data.io.scan import scan
 from pipeline.errors import UserError
 from pipeline.features.statistics import Counts, drifts
-from pipeline.inference.inputs import columns_of, statistics_of
+from pipeline.inference.inputs import scoring_columns, statistics_of
 from pipeline.inference.scorer import Scorer
 from pipeline.inference.writer import AddedColumns, PredictionWriter
 from pipeline.metrics.formulas import sigmoid
@@ -42,7 +42,9 @@ def _predict(
             raise UserError(f"{log.place}: there are no rows to score.")
         names = {score_column: "--score-column", domain_column: "--domain-column"}
         statistics = statistics_of(files)
-        added_columns = AddedColumns(names, columns_of(files, statistics), files.manifest["id"])
+        added_columns = AddedColumns(
+            names, scoring_columns(files, statistics), files.manifest["id"]
+        )
         writer = PredictionWriter.prepare(added_columns, log, folder)
         stage.outcome = f"{log.rows:,} rows in {progress.counted(len(log.files), 'file')}"
     lacking = log.lacking(files.columns)

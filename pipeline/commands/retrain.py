@@ -12,7 +12,7 @@ from pipeline.config.job import Job
 from pipeline.data.inputs import Inputs, inputs_of
 from pipeline.data.io.scan import scan
 from pipeline.errors import UserError
-from pipeline.inference.inputs import columns_of
+from pipeline.inference.inputs import scoring_columns
 from pipeline.publishing.live import record, require_usable_on_cluster, unusable
 from pipeline.retraining.retention import retire_old_runs
 from pipeline.retraining.window import Day, default_date, list_window
@@ -64,7 +64,7 @@ def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False
             )
 
             model = open_live(registry.run_folder(live), cold) if live else None
-            known = inputs.with_integers(columns_of(model).integers if model else ())
+            known = inputs.with_integers(scoring_columns(model).integers if model else ())
             night = RetrainRun(job, days, known, registry, model, key)
             if (entry := night.work(workers, cold, accept, seconds)) is None:
                 return _skipped(

@@ -149,10 +149,13 @@ def inputs_of(job: Job, logs: dict[str, Log]) -> Inputs:
 
 
 def _roles(job: Job, log: Log) -> Roles:
+    """Columns are put in the order of their names, so that the job's order changes nothing."""
     listed, domains = job.features, job.domains
-    lists = tuple(name for name in listed.categorical if log.is_list(name))
-    ids = tuple(name for name in listed.categorical if name not in lists)
-    features = Columns(ids=ids, lists=lists, texts=listed.text, numbers=listed.numeric)
+    lists = tuple(name for name in _sorted(listed.categorical) if log.is_list(name))
+    ids = tuple(name for name in _sorted(listed.categorical) if name not in lists)
+    features = Columns(
+        ids=ids, lists=lists, texts=_sorted(listed.text), numbers=_sorted(listed.numeric)
+    )
 
     def is_continuous(name: str) -> bool:
         if name in domains.continuous + domains.categorical:
@@ -161,10 +164,14 @@ def _roles(job: Job, log: Log) -> Roles:
             return name.casefold() in map(str.casefold, listed.numeric)
         return log.is_float(name) and _holds_fractions(log, name)
 
-    continuous = tuple(filter(is_continuous, domains.metadata))
-    categorical = tuple(name for name in domains.metadata if name not in continuous)
+    continuous = tuple(filter(is_continuous, _sorted(domains.metadata)))
+    categorical = tuple(name for name in _sorted(domains.metadata) if name not in continuous)
     metadata = Columns(ids=(domains.column,) if domains.column else categorical, numbers=continuous)
     return Roles(features, replace(metadata, names=metadata.ids), job.data)
+
+
+def _sorted(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(names, key=str.casefold))
 
 
 def _holds_fractions(log: Log, name: str) -> bool:

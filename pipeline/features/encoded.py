@@ -1,7 +1,7 @@
 """Encoded rows as plain arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,9 @@ class Bag:
 
     slots: np.ndarray
     offsets: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
 
     @property
     def lengths(self) -> np.ndarray:
@@ -33,43 +36,55 @@ class Bag:
 
 @dataclass(frozen=True)
 class Encoded:
-    slots: np.ndarray  # int32 [rows, single ids], each within its own table
-    bags: tuple[Bag, ...]
-    numbers: np.ndarray  # float32 [rows, numbers]: a place among the knots, or -1 for a null
-    extra: dict[str, np.ndarray] = field(default_factory=dict)  # [rows] each: domain, label, ...
+    """What the feature kinds make of some rows, and more by row such as `domain` and `labels`."""
+
+    arrays: dict[str, np.ndarray | Bag]
 
     def __len__(self) -> int:
-        return len(self.slots)
+        return len(next(iter(self.arrays.values())))
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Encoded":
-        def pick(array: np.ndarray) -> np.ndarray:
-            return array[rows] if isinstance(rows, slice) else array.take(rows, axis=0)
+        def pick(values: np.ndarray | Bag) -> np.ndarray | Bag:
+            if isinstance(values, np.ndarray) and isinstance(rows, np.ndarray):
+                return values.take(rows, axis=0)  # much faster than indexing
+            return values[rows]
 
-        extra = {name: pick(values) for name, values in self.extra.items()}
-        bags = tuple(bag[rows] for bag in self.bags)
-        return Encoded(pick(self.slots), bags, pick(self.numbers), extra)
+        return Encoded({name: pick(values) for name, values in self.arrays.items()})
 
-    def adding(self, **extra: np.ndarray) -> "Encoded":
-        return Encoded(self.slots, self.bags, self.numbers, self.extra | extra)
+    def array(self, name: str) -> np.ndarray:
+        values = self.arrays[name]
+        assert isinstance(values, np.ndarray)
+        return values
+
+    def flat(self) -> dict[str, np.ndarray]:
+        """With each bag as `NAME.slots` and `NAME.offsets`."""
+        flat = {}
+        for name, values in self.arrays.items():
+            if isinstance(values, Bag):
+                flat[f"{name}.slots"], flat[f"{name}.offsets"] = values.slots, values.offsets
+            else:
+                flat[name] = values
+        return flat
+
+    def adding(self, **arrays: np.ndarray) -> "Encoded":
+        return Encoded(self.arrays | arrays)
 
     def blank(self, rows: int) -> "Encoded":
         """Rows like these with every value zero, and so with no weight."""
 
-        def zeros(array: np.ndarray) -> np.ndarray:
-            return np.zeros((rows, *array.shape[1:]), array.dtype)
+        def zeros(values: np.ndarray | Bag) -> np.ndarray | Bag:
+            if isinstance(values, Bag):
+                return Bag(values.slots[:0], np.zeros(rows + 1, np.int64))
+            return np.zeros((rows, *values.shape[1:]), values.dtype)
 
-        bags = tuple(Bag(bag.slots[:0], np.zeros(rows + 1, np.int64)) for bag in self.bags)
-        extra = {name: zeros(values) for name, values in self.extra.items()}
-        return Encoded(zeros(self.slots), bags, zeros(self.numbers), extra)
+        return Encoded({name: zeros(values) for name, values in self.arrays.items()})
 
 
 def concatenate(parts: Sequence[Encoded]) -> Encoded:
-    def joined(items: Sequence[Any], name: str) -> np.ndarray:
-        return np.concatenate([getattr(item, name) for item in items])
+    def joined(same: list[Any]) -> np.ndarray | Bag:
+        if isinstance(same[0], Bag):
+            lengths = np.concatenate([bag.lengths for bag in same])
+            return Bag(np.concatenate([bag.slots for bag in same]), offsets_of(lengths))
+        return np.concatenate(same)
 
-    bags = tuple(
-        Bag(joined(same, "slots"), offsets_of(joined(same, "lengths")))
-        for same in zip(*(part.bags for part in parts), strict=True)
-    )
-    extra = {name: np.concatenate([part.extra[name] for part in parts]) for name in parts[0].extra}
-    return Encoded(joined(parts, "slots"), bags, joined(parts, "numbers"), extra)
+    return Encoded({name: joined([one.arrays[name] for one in parts]) for name in parts[0].arrays})

@@ -1,7 +1,7 @@
 """One pass over the logs gives the encoder, row counts and bounded samples."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.config.job import Features
-from pipeline.data.columns import Columns, number_of
+from pipeline.data.columns import Columns
 from pipeline.data.convert.keys import are_integers
 from pipeline.data.inputs import Roles
 from pipeline.data.splits import (
@@ -22,10 +22,12 @@ from pipeline.data.splits import (
     visits,
 )
 from pipeline.errors import UserError
-from pipeline.features.encoder import Encoder, fit_knots
+from pipeline.features.encoder import Encoder
+from pipeline.features.kinds import features_of, grouped
+from pipeline.features.spec import FeatureSpec
 from pipeline.features.statistics import fit_statistics
 from pipeline.features.summary import Summariser, Summary, count_labels, text_columns
-from pipeline.features.vocabulary import fit_vocabulary, renew_vocabulary
+from pipeline.features.vocabulary import Vocabularies, Vocabulary, fit_vocabulary, renew_vocabulary
 from pipeline.runtime.passes import bundled, map_tasks
 from pipeline.storage import Location
 from pipeline.storage.checksums import CheckedFile, checksums_of
@@ -36,8 +38,9 @@ VALID_ROWS = 131_072  # watched during training; the reported metrics use every 
 GLANCED_CHUNKS = 32
 KNOT_ROWS = 100_000
 SAMPLE_CELLS = 20_000_000  # a wide log gets a shorter sample
-_ENCODER, _CHECKSUMS = "encoder.safetensors", "checksums.json"
+_ENCODER, _MANIFEST = "encoder.safetensors", "profile.json"
 _SAMPLES = "sample.arrow", "valid.arrow"
+FILES = (_MANIFEST, _ENCODER, *_SAMPLES)
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Profile:
         return [(part, rows) for part, rows in pairs if rows]
 
     def save(self, folder: Location) -> None:
-        """The checksums go last, and only with them is there a profile."""
+        """The manifest goes last, and only with it is there a profile."""
         checksums = {_ENCODER: TensorFile(folder / _ENCODER).write(self.encoder.to_tensors())}
         for name, table in zip(_SAMPLES, (self.sample, self.valid), strict=True):
             sink = pa.BufferOutputStream()
@@ -70,17 +73,20 @@ class Profile:
                 stream.write_table(table)
             (folder / name).write_bytes(content := memoryview(sink.getvalue()).cast("B"))
             checksums[name] = checksums_of([content])
-        (folder / _CHECKSUMS).write_json(with_checksum({"format": 1, **checksums}))
+        features = [asdict(feature) for feature in self.encoder.features]
+        manifest = {"format": 1, "features": features, **checksums}
+        (folder / _MANIFEST).write_json(with_checksum(manifest))
 
     @classmethod
-    def load(cls, folder: Location, inputs: Columns, facts: dict[str, Any]) -> "Profile":
+    def load(cls, folder: Location, facts: dict[str, Any]) -> "Profile":
         """Raises `DamagedFile` if a file is damaged or missing."""
-        checksums = read_document(folder / _CHECKSUMS, 1)
-        with parsing(folder / _CHECKSUMS):
-            tensors = TensorFile(folder / _ENCODER, checksums[_ENCODER]).load()
-            files = [CheckedFile(folder / name, checksums[name]) for name in _SAMPLES]
+        manifest = read_document(folder / _MANIFEST, 1)
+        with parsing(folder / _MANIFEST):
+            tensors = TensorFile(folder / _ENCODER, manifest[_ENCODER]).load()
+            files = [CheckedFile(folder / name, manifest[name]) for name in _SAMPLES]
         sample, valid = (pa.ipc.open_stream(file.read_checked()).read_all() for file in files)
-        return cls(Encoder.from_tensors(inputs, tensors), sample, valid, facts)
+        features = tuple(FeatureSpec(**one) for one in manifest["features"])
+        return cls(Encoder.from_tensors(features, tensors), sample, valid, facts)
 
 
 def build_profile(
@@ -93,10 +99,12 @@ def build_profile(
 ) -> Profile:
     """With an `earlier` encoder, its ids keep their slots and its numbers their scaling."""
     inputs, reader = roles.inputs, roles.reader
+    specs = earlier.features if earlier else features_of(inputs)
+    groups = grouped(specs)
     size = min(sample_rows if roles.metadata.all else KNOT_ROWS, SAMPLE_CELLS // len(inputs.all))
     summarise = Summariser(
         replace(reader, columns=reader.columns | roles.metadata),
-        inputs,
+        groups,
         capacity=max(2 * settings.max_ids, 1 << 16),
         sample_rows=size,
         train_rates=_first_rates(splits["train"], roles.data.label, size),
@@ -108,22 +116,13 @@ def build_profile(
     counts = {split: _count(summary, splits, split, roles) for split in splits}
     sample, uniform = _samples(summary, counts["train"]["rows"], size)
 
-    vocabularies = []
-    for table, name in enumerate(inputs.ids + inputs.bags):
-        seen, limits = summary.ids.pop(name).totals(), (settings.min_count, settings.max_ids)
-        vocabularies.append(
-            renew_vocabulary(earlier.vocabularies[table], *seen, *limits, generation)
-            if earlier
-            else fit_vocabulary(*seen, summary.occurrences[name], *limits)
-        )
-    numbers = (uniform[number_of(name)].to_numpy() for name in inputs.numbers)
-    knots = earlier.knots if earlier else [fit_knots(values) for values in numbers]
-    features: dict[str, dict[str, int]] = {
-        name: {"null_rows": summary.nulls[name]} for name in inputs.all
-    }
-    for name, known in zip(inputs.ids + inputs.bags, vocabularies, strict=True):
-        features[name] |= {"ids": len(known.keys), "hashed_slots": known.hashed}
-    encoder = Encoder.build(inputs, vocabularies, knots)
+    vocabularies = Vocabularies.build(_vocabularies(summary, specs, settings, earlier, generation))
+    state = {key: value for one in groups if not earlier for key, value in one.fit(uniform).items()}
+    encoder = Encoder(specs, vocabularies, earlier.state if earlier else state)
+    features = {one.name: {"null_rows": summary.nulls[one.name]} for one in specs}
+    for one in specs:
+        if known := vocabularies.by_table.get(one.table or ""):
+            features[one.name] |= {"ids": len(known.keys), "hashed_slots": known.hashed}
     valid = pa.concat_tables(summary.valid).combine_chunks()
     read = reader.columns
     integers = _integers(summary, read, encoder)
@@ -136,11 +135,30 @@ def build_profile(
     return Profile(encoder, sample, valid, facts)
 
 
+def _vocabularies(
+    summary: Summary,
+    features: Sequence[FeatureSpec],
+    settings: Features,
+    earlier: Encoder | None,
+    generation: int,
+) -> dict[str, Vocabulary]:
+    vocabularies, limits = {}, (settings.min_count, settings.max_ids)
+    for table in dict.fromkeys(feature.table for feature in features if feature.table):
+        seen = summary.ids.pop(table).totals()
+        vocabularies[table] = (
+            renew_vocabulary(earlier.vocabularies.by_table[table], *seen, *limits, generation)
+            if earlier
+            else fit_vocabulary(table, *seen, summary.occurrences[table], *limits)
+        )
+    return vocabularies
+
+
 def _integers(summary: Summary, read: Columns, encoder: Encoder) -> tuple[str, ...]:
     """The ids that were read as integers, and those that hold nothing else, nor did before."""
-    inputs = encoder.inputs
-    tables = zip(inputs.ids + inputs.bags, encoder.vocabularies, strict=True)
-    texts = summary.texts | {name for name, known in tables if not are_integers(known.keys)}
+    known = encoder.vocabularies.by_table
+    with_tables = (one for one in encoder.features if one.table)
+    texts = {one.column for one in with_tables if not are_integers(known[str(one.table)].keys)}
+    texts |= summary.texts
     return tuple(
         name for name in read.ids + read.lists if name in read.integers or name not in texts
     )

@@ -25,7 +25,8 @@ import numpy as np
 from pipeline.data.columns import number_of
 from pipeline.data.convert.canonical import Canonical
 from pipeline.features.encoded import Encoded
-from pipeline.features.encoder import KNOTS, Encoder
+from pipeline.features.encoder import Encoder
+from pipeline.features.kinds.numbers import KNOTS, knots_key
 
 Statistics: TypeAlias = dict[str, dict[str, Any]]
 Counts: TypeAlias = Counter[str]
@@ -129,12 +130,14 @@ def estimate_statistics(encoder: Encoder) -> Statistics:
     """What the vocabularies and knots tell of a model that has stored no statistics."""
     inputs, unknown = encoder.inputs, {"share": None, "of": 0}
     found: Statistics = {name: {} for name in inputs.all}
-    for name, known in zip(inputs.ids + inputs.bags, encoder.vocabularies, strict=True):
-        if len(known.keys):
+    for feature in encoder.features:
+        name, known = feature.name, encoder.vocabularies.by_table.get(feature.table or "")
+        if known and len(known.keys):
             found[name]["null"] = unknown
             if known.hashed < max(2, len(known.keys) // 4):  # otherwise most ids may be rare
                 found[name]["unseen"] = unknown
-    for name, knots in zip(inputs.numbers, encoder.knots, strict=True):
+    for name in inputs.numbers:
+        knots = encoder.state[knots_key(name)]
         limits = {"below": knots[0], "above": knots[-1]}
         if len(sizes := np.sort(np.abs(knots[knots != 0]))):
             inner = int(len(sizes) > KNOTS // 2)  # the outermost of many may be outliers
@@ -166,16 +169,19 @@ def _marks(
     statistics: Statistics, encoder: Encoder, rows: Canonical, encoded: Encoded
 ) -> Iterator[tuple[str, str, np.ndarray, int]]:
     """Column, measure, a mask with as many marks as values count, and among how many."""
-    inputs = encoder.inputs
-    slots = [*np.ascontiguousarray(encoded.slots.T), *(bag.slots for bag in encoded.bags)]
-    nulls = [*(it == 0 for it in slots[: len(inputs.ids)]), *(b.lengths == 0 for b in encoded.bags)]
-    tables = zip(inputs.ids + inputs.bags, encoder.vocabularies, slots, nulls, strict=True)
-    for name, known, found, null in tables:
-        yield name, "null", null, len(null)
-        yield name, "unseen", (found > 0) & (found <= known.hashed), int(np.count_nonzero(found))
-    for name in inputs.numbers:
+    for group in encoder.groups:
+        for feature in group.features:
+            yield feature.name, "null", group.is_null(rows, feature), len(rows)
+        for feature, slots, _ in group.slots(encoded):
+            shared = encoder.vocabularies.by_table[str(feature.table)].hashed
+            yield (
+                feature.name,
+                "unseen",
+                (slots > 0) & (slots <= shared),
+                int(np.count_nonzero(slots)),
+            )
+    for name in encoder.inputs.numbers:
         values, limits = np.asarray(rows[number_of(name)]), statistics.get(name, {})
-        yield name, "null", np.isnan(values), len(values)
         for measure in _RANGE.keys() & limits.keys():
             marked, among = _beyond(values, measure, limits[measure]["limit"])
             yield name, measure, ~np.isin(values[marked], limits[measure].get("except", ())), among

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from pipeline.data.columns import NULL_KEY, Columns, id_of, number_of
+from pipeline.data.columns import NULL_KEY, Columns, id_of
 from pipeline.data.convert.keys import are_integers
 from pipeline.data.hashing import flat_keys
 from pipeline.data.io.chunks import Chunk
 from pipeline.data.io.reading import read
 from pipeline.data.splits import Reader, Visit, sampling_draws
+from pipeline.features.kinds import FeatureGroup
 from pipeline.metrics.sums import KeyedSums
 
 
@@ -33,8 +34,8 @@ class Summariser:
     """What to summarise. Called in a task, with that task's share of the pieces."""
 
     reader: Reader
-    inputs: Columns
-    capacity: int  # ids counted for each feature
+    groups: Sequence[FeatureGroup]
+    capacity: int  # ids counted for each table
     sample_rows: int
     train_rates: np.ndarray  # by label, at which either would fill the sample with some to spare
     valid_rate: float
@@ -49,7 +50,7 @@ class Summariser:
                 weighted = "weight" in rows.column_names
                 summary.weight[split] += rows["weight"].to_numpy().sum() if weighted else len(rows)
                 if split == "train" and len(rows):
-                    summary.count_values(rows, self.inputs)
+                    summary.count_values(rows, self.groups)
                     summary.texts.update(text_columns(rows, self.reader.columns))
                     summary.sample(rows, labels, sampling_draws(ordinals))
                 elif split == "valid":
@@ -67,7 +68,7 @@ class Summary:
     rows: dict[tuple[str, int], int] = field(default_factory=dict)  # by split and slice
     clicks: Counter[str] = field(default_factory=Counter)  # by split, as is `weight`
     weight: Counter[str] = field(default_factory=Counter)
-    # The rest is of training rows alone, by column where it has a key.
+    # The rest is of training rows alone: ids by table, and nulls by feature.
     ids: dict[str, KeyedSums] = field(default_factory=dict)
     occurrences: Counter[str] = field(default_factory=Counter)
     nulls: Counter[str] = field(default_factory=Counter)
@@ -75,19 +76,14 @@ class Summary:
     train: list[pa.Table] = field(default_factory=list)  # with each row's `draw`
     valid: list[pa.Table] = field(default_factory=list)
 
-    def count_values(self, rows: pa.Table, inputs: Columns) -> None:
-        for name in inputs.ids + inputs.bags:
-            if name in inputs.ids:
-                keys = rows[id_of(name)].to_numpy()
-                keys = keys[keys != NULL_KEY]
-                self.nulls[name] += len(rows) - len(keys)
-            else:
-                keys, offsets = flat_keys(rows[id_of(name)])
-                self.nulls[name] += int((np.diff(offsets) == 0).sum())
-            self.occurrences[name] += len(keys)
-            self._counts(name).add(*np.unique(keys, return_counts=True))
-        for name in inputs.numbers:
-            self.nulls[name] += int(np.isnan(rows[number_of(name)].to_numpy()).sum())
+    def count_values(self, rows: pa.Table, groups: Sequence[FeatureGroup]) -> None:
+        for group in groups:
+            for feature in group.features:
+                self.nulls[feature.name] += int(np.count_nonzero(group.is_null(rows, feature)))
+                if feature.table:
+                    keys = group.keys(rows, feature)
+                    self.occurrences[feature.table] += len(keys)
+                    self._counts(feature.table).add(*np.unique(keys, return_counts=True))
 
     def sample(self, rows: pa.Table, labels: np.ndarray, draws: np.ndarray) -> None:
         kept = draws < self.rates[labels]

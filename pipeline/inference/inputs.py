@@ -14,9 +14,9 @@ def statistics_of(model: ModelFiles, encoder: Encoder | None = None) -> Statisti
     if stored := model.manifest.get("statistics"):
         return stored
     encoder = encoder or model.encoder()
-    inputs, statistics = encoder.inputs, estimate_statistics(encoder)
-    vocabularies = zip(inputs.ids + inputs.lists, encoder.vocabularies, strict=False)
-    known = [(name, vocabulary.keys) for name, vocabulary in vocabularies] + [
+    statistics, tables = estimate_statistics(encoder), encoder.vocabularies.by_table
+    ids = (one for one in encoder.features if one.kind in ("id", "bag"))
+    known = [(one.column, tables[str(one.table)].keys) for one in ids] + [
         (axis.column, axis.points[axis.points != NULL_KEY])
         for axis in model.partition.axes
         if not axis.continuous
@@ -27,7 +27,7 @@ def statistics_of(model: ModelFiles, encoder: Encoder | None = None) -> Statisti
     return statistics
 
 
-def columns_of(model: ModelFiles, statistics: Statistics | None = None) -> Columns:
+def scoring_columns(model: ModelFiles, statistics: Statistics | None = None) -> Columns:
     """All that scoring reads, and how."""
     columns, statistics = model.columns, statistics or statistics_of(model)
     held = {name.casefold() for name, column in statistics.items() if column.get("integers")}

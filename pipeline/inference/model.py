@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from contextlib import nullcontext
 from functools import lru_cache
 from os import PathLike
 from typing import Any
@@ -9,16 +10,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline.artifacts.model import ModelFiles
+from pipeline.artifacts.model import CURE, ModelFiles
 from pipeline.data.convert.canonical import Canonical, converted
 from pipeline.features.encoded import Encoded
 from pipeline.features.statistics import Counts, count
 from pipeline.inference.fork import make_fork_safe
-from pipeline.inference.inputs import columns_of, statistics_of
+from pipeline.inference.inputs import scoring_columns, statistics_of
 from pipeline.inference.local_copy import local_copy
 from pipeline.metrics.formulas import sigmoid
-from pipeline.models.network import BagTensors, Network, pool
+from pipeline.models.lookup import LocalTables, Lookup
+from pipeline.models.network import Network, as_tensors
+from pipeline.models.spec import ModelSpec
 from pipeline.storage import Location
+from pipeline.storage.checksums import CheckedRows
+from pipeline.storage.documents import parsing
 from pipeline.towers.tower import EVALUATION_ROWS
 
 make_fork_safe()
@@ -33,28 +38,22 @@ class Model:
         array([0.031, 0.112, ...])
     """
 
-    def __init__(self, files: ModelFiles) -> None:
-        self.location = str(files.folder)
+    def __init__(self, files: ModelFiles, copy: bool = True) -> None:
+        """Without a `copy` on this machine, a remote model's blocks are fetched when used."""
+        self.location, spec = str(files.folder), files.spec
         self._partition = files.partition
         self._correction = math.log(files.manifest["negative_sampling_rate"])
-        with local_copy(files) as local:
-            self._encoder = local.encoder()
-            self._embeddings = local.embeddings.load()["embeddings"]
-            weights = {name: torch.tensor(array) for name, array in local.network_weights().items()}
-        with warnings.catch_warnings(action="ignore"):  # torch warns that the map is read-only
-            self._matrix = torch.from_numpy(self._embeddings)
-        inputs = self._encoder.inputs
-        self._statistics = statistics_of(files, self._encoder)
-        self._columns = columns_of(files, self._statistics)
-        self._single_starts, self._bag_starts = np.split(
-            np.array(files.table_starts, np.int64), [len(inputs.ids)]
-        )
-        with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random state alone
-            self._network = Network(
-                len(files.table_rows), len(inputs.numbers), self._partition.count, files.network
-            )
-        self._network.load_state_dict(weights)
-        self._network.eval().requires_grad_(False)
+        with (
+            local_copy(files) if copy else nullcontext(files) as local,
+            parsing(f"{files.folder}/*", CURE),
+        ):
+            self._encoder = local.encoder(for_scoring=True)
+            self._statistics = statistics_of(files, self._encoder)
+            self._columns = scoring_columns(files, self._statistics)
+            self._lookup = _lookup(spec, local.embeddings.map()["embeddings"])
+            self._network = _network(spec, local.network_weights())
+            if files.is_old:  # with no checksums, this is all that can show its parts to agree
+                self.predict({name: [None, 1] for name in self.columns})
 
     @classmethod
     def load(cls, location: str | PathLike[str]) -> "Model":
@@ -85,30 +84,47 @@ class Model:
 
     def _score(self, rows: Canonical, encoded: Encoded) -> tuple[np.ndarray, np.ndarray]:
         domains = self._partition.assign(rows)
+        encoded = encoded.adding(domain=domains)
         if len(rows) <= EVALUATION_ROWS:
-            return self._logits(encoded, domains), domains
+            return self._logits(encoded), domains
         order = np.argsort(domains.astype(np.uint8), kind="stable")  # few domains in each batch
         logits = np.empty(len(rows))
         for start in range(0, len(rows), EVALUATION_ROWS):
             batch = order[start : start + EVALUATION_ROWS]
-            logits[batch] = self._logits(encoded[batch], domains[batch])
+            logits[batch] = self._logits(encoded[batch])
         return logits, domains
 
     @torch.inference_mode()
-    def _logits(self, rows: Encoded, domains: np.ndarray) -> np.ndarray:
+    def _logits(self, rows: Encoded) -> np.ndarray:
+        """Of the first task."""
         if not len(rows):
             return np.zeros(0)
-        singles = self._embeddings.take(rows.slots + self._single_starts, axis=0)
-        ids = [torch.from_numpy(singles.reshape(len(rows), -1))]
-        for bag, start in zip(rows.bags, self._bag_starts, strict=True):
-            slots, offsets = torch.from_numpy(bag.slots + start), torch.from_numpy(bag.offsets)
-            ids.append(pool(self._matrix, BagTensors(slots, offsets)))
-        domain = torch.from_numpy(domains.astype(np.int64))
-        logits = self._network(ids, torch.from_numpy(rows.numbers), domain)
-        return logits.numpy().astype(np.float64) + self._correction
+        logits = self._network(as_tensors(rows), self._lookup).numpy()
+        return logits[:, 0].astype(np.float64) + self._correction
+
+
+def _lookup(spec: ModelSpec, embeddings: CheckedRows) -> Lookup:
+    local = LocalTables(spec.tables)
+    if embeddings.unchecked.shape != (local.rows, spec.settings.embedding_dim):
+        raise ValueError("the embeddings are not those of the tables")
+    with warnings.catch_warnings(action="ignore"):  # torch warns that the map is read-only
+        matrix = torch.from_numpy(embeddings.unchecked)
+    if embeddings.file.is_checked:
+        return Lookup(local, matrix)
+    return Lookup(local, matrix, before_reading=lambda rows: embeddings.require(rows.numpy()))
+
+
+def _network(spec: ModelSpec, weights: dict[str, np.ndarray]) -> Network:
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random state alone
+        network = Network(spec)
+    try:
+        network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    except RuntimeError:
+        raise ValueError("the weights are not those of the network") from None
+    return network.eval().requires_grad_(False)
 
 
 @lru_cache(maxsize=2)
 def shared_model(folder: Location, model_id: str) -> Model:
     """For tasks: a process loads each model once. The id tells apart models of one folder."""
-    return Model(ModelFiles.open(folder))
+    return Model(ModelFiles.at(folder))

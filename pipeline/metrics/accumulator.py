@@ -9,7 +9,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from pipeline.metrics.formulas import area_under_curve, chance_error, log_loss, share_below, sigmoid
+from pipeline.metrics.auc import auc_of_bins, chance_error, group_aucs, share_below
+from pipeline.metrics.formulas import log_loss, sigmoid
 from pipeline.metrics.sums import KeyedSums, sum_by_key
 
 BINS = 1 << 16
@@ -27,19 +28,16 @@ def logit_bins(logits: np.ndarray) -> np.ndarray:
 def group_areas(
     groups: np.ndarray, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each group with both classes: one of its rows, its AUC, and its weight."""
-    scale = weights.max(initial=0) or 1  # products of huge or tiny weights would overflow
-    order, weights = np.lexsort((logits, groups)), weights / scale
+    """For each group of rows with both classes: one of its rows, its AUC, and its weight."""
+    order = np.lexsort((logits, groups))
     groups, logits, labels, weights = groups[order], logits[order], labels[order], weights[order]
     opens_group = np.append(True, groups[1:] != groups[:-1])[: len(groups)]
     opens_tie = opens_group | np.append(True, logits[1:] != logits[:-1])[: len(groups)]
     tie, group = np.cumsum(opens_tie) - 1, (np.cumsum(opens_group) - 1)[opens_tie]
-    clicks, misses = np.bincount(tie, weights * labels), np.bincount(tie, weights * (1 - labels))
-    all_clicks, all_misses = np.bincount(group, clicks), np.bincount(group, misses)
-    below = np.cumsum(misses) - misses / 2 - (np.cumsum(all_misses) - all_misses)[group]
-    mixed = (all_clicks > 0) & (all_misses > 0)
-    areas = np.bincount(group, clicks * below)[mixed] / (all_clicks * all_misses)[mixed]
-    return order[opens_group][mixed], areas, scale * (all_clicks + all_misses)[mixed]
+    misses, clicks = np.bincount(tie, weights * (1 - labels)), np.bincount(tie, weights * labels)
+    areas = group_aucs(misses, clicks, group)
+    mixed = ~np.isnan(areas)
+    return order[opens_group][mixed], areas[mixed], np.bincount(group, misses + clicks)[mixed]
 
 
 @dataclass
@@ -102,7 +100,7 @@ def _metrics(bins: np.ndarray) -> dict[str, Any]:
     weight = misses + clicks
     return {
         "rows": round(rows),
-        "auc": area_under_curve(bins[:, _MISSES], bins[:, _CLICKS]),
+        "auc": auc_of_bins(bins[:, _MISSES], bins[:, _CLICKS]),
         "logloss": loss / weight if weight else None,
         "calibration": score / clicks if clicks else None,
         "click_rate": clicks / weight if weight else None,

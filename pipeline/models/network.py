@@ -1,74 +1,66 @@
 """The model above the embedding tables, the same in training and in prediction."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pipeline.config import job
-from pipeline.features.encoder import KNOTS
+from pipeline.features.encoded import Encoded
+from pipeline.features.kinds import grouped
+from pipeline.models.lookup import Lookup
+from pipeline.models.spec import ModelSpec, TaskSpec
 from pipeline.towers import build_tower
-
-EMBEDDING_SCALE = 0.01  # the spread of starting weights
-LINE_SCALE = 0.25  # of a knot, so that the line spans -2 to 2 as a standardised number would
-
-
-class NumberEmbedding(nn.Module):
-    """A vector that is piecewise linear in each number, with a corner at every knot.
-
-    It is a straight `line`, plus `steps` from knot to knot. The steps learn slowly, so the curve
-    bends only where many rows ask for it.
-    """
-
-    def __init__(self, numbers: int, dim: int) -> None:
-        super().__init__()
-        straight = torch.randn(numbers, 1, dim) * EMBEDDING_SCALE * LINE_SCALE
-        self.steps = nn.Parameter(straight.repeat(1, KNOTS, 1))
-        self.line = nn.Parameter(torch.zeros(numbers, 2, dim))  # a null's own vector, and the slope
-        self.knots: Tensor
-        self.register_buffer("knots", torch.arange(-0.5, KNOTS - 1), persistent=False)
-
-    def forward(self, places: Tensor) -> Tensor:
-        """places [rows, numbers], -1 for a null -> [rows, numbers * dim]."""
-        places = places.T.unsqueeze(2)
-        passed = (places - self.knots).clamp_(-0.5, 0.5)
-        along = torch.cat([places.clamp(max=0), (places - KNOTS // 2) * LINE_SCALE], dim=2)
-        return torch.bmm(passed, self.steps).baddbmm_(along, self.line).transpose(0, 1).flatten(1)
 
 
 class Network(nn.Module):
-    def __init__(
-        self, tables: int, numbers: int, domains: int, settings: job.ModelSettings
-    ) -> None:
+    def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.numbers = NumberEmbedding(numbers, settings.embedding_dim) if numbers else None
-        inputs = {"x": (tables + numbers) * settings.embedding_dim}
-        self.tower = build_tower(
-            settings.tower, inputs, domains, ["label"], settings.tower_settings()
+        settings, dim = spec.settings, spec.settings.embedding_dim
+        self.groups, self.tasks = grouped(spec.features), spec.tasks
+        self.features = nn.ModuleDict(
+            {one.kind: nn.ParameterDict(one.initial_parameters(dim)) for one in self.groups}
         )
-        self.settled = self.tower.settled()  # a model keeps it, also when nights add domains
-        self.prior: Tensor  # the logit of the click rate, so that training starts from it
-        self.register_buffer("prior", torch.zeros(1))
+        widths = {name: width for one in self.groups for name, width in one.widths(dim).items()}
+        labels = [task.label for task in spec.tasks]
+        self.tower = build_tower(
+            settings.tower, widths, spec.domains, labels, settings.tower_settings()
+        )
+        self.prior: Tensor  # each task's logit of its rate, so that training starts from it
+        self.register_buffer("prior", torch.zeros(len(labels)))
 
-    def forward(
-        self, ids: Sequence[Tensor], numbers: Tensor, domain: Tensor, real: Tensor | None = None
-    ) -> Tensor:
-        """`ids` are the tables' pooled embeddings in order, [rows, any multiple of dim] each."""
+    def forward(self, batch: Mapping[str, Tensor], lookup: Lookup) -> Tensor:
+        """[rows, tasks] logits. `batch` is encoded rows with their `domain`, and perhaps `real`."""
+        domain = batch["domain"].long()
         with torch.autocast(domain.device.type, enabled=False):
-            inputs = torch.cat([*ids, self.numbers(numbers)] if self.numbers else [*ids], dim=1)
-        return self.tower(inputs, domain, real).squeeze(1) + self.prior
+            parts = (one.embed(batch, lookup, self.features[one.kind]) for one in self.groups)
+            inputs = torch.cat([part for some in parts for part in some], dim=1)
+        return chained(self.tower(inputs, domain, batch.get("real")) + self.prior, self.tasks)
 
 
-@dataclass(frozen=True)
-class BagTensors:
-    slots: Tensor
-    offsets: Tensor  # [rows + 1]
+def chained(logits: Tensor, tasks: Sequence[TaskSpec]) -> Tensor:
+    """A task that is `given` another gets the logit of both: p = p_given × p_own (ESMM)."""
+    if not any(task.given for task in tasks):
+        return logits
+    by_label: dict[str, Tensor] = {}
+    for task, own in zip(tasks, logits.unbind(1), strict=True):
+        if task.given:
+            given = by_label[task.given]
+            own = -torch.stack([-given, -own, -given - own]).logsumexp(0)
+        by_label[task.label] = own
+    return torch.stack([*by_label.values()], dim=1)
 
 
-def pool(matrix: Tensor, bag: BagTensors) -> Tensor:
-    """The mean of each row's embeddings; zeros for an empty list."""
-    return functional.embedding_bag(
-        bag.slots, matrix, bag.offsets, mode="mean", include_last_offset=True
+def summed_loss(
+    logits: Tensor, labels: Tensor, weight: Tensor, tasks: Sequence[TaskSpec]
+) -> Tensor:
+    """The weighted log loss of [rows, tasks] logits and labels. `weight` is [rows]."""
+    losses = functional.binary_cross_entropy_with_logits(
+        logits, labels.to(logits.dtype), weight[:, None], reduction="none"
     )
+    weighted = (task.weight * loss for task, loss in zip(tasks, losses.sum(0), strict=True))
+    return torch.stack([*weighted]).sum()
+
+
+def as_tensors(rows: Encoded) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(array) for name, array in rows.flat().items()}

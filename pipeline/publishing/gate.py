@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.metrics.formulas import log_loss, share_below, sigmoid
+from pipeline.metrics.auc import auc_with_influence
+from pipeline.metrics.formulas import log_loss, sigmoid
 
 GATE_ROWS = 2_000_000
 FALSE_ALARMS = 0.005
@@ -88,18 +89,6 @@ def paired_change(live: str, checks: list[dict[str, Any]], rows: int) -> dict[st
             f"{metric}_gain_error": check.get("error"),
         }
     return change
-
-
-def auc_with_influence(
-    logits: np.ndarray, labels: np.ndarray, weights: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """The AUC, and each row's part in its error (DeLong): their squares sum to its variance."""
-    _, rank = np.unique(logits, return_inverse=True)
-    misses, clicks = (np.bincount(rank, weights * (labels == label)) for label in (0, 1))
-    beats, beaten = share_below(misses), 1 - share_below(clicks)
-    auc = float(clicks @ beats / clicks.sum())
-    own = np.where(labels, (beats[rank] - auc) / clicks.sum(), (beaten[rank] - auc) / misses.sum())
-    return auc, weights * own
 
 
 def _comparisons(rows: Scored) -> Iterator[tuple[str, Any, Any, Any, Any]]:

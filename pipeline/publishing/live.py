@@ -20,14 +20,14 @@ def require_usable(folder: Location) -> None:
 
     files = ModelFiles.at(folder)
     files.verify()
-    model = Model(files)
+    model = Model(files, copy=False)
     scores = model.predict({name: [None, 1] for name in model.columns})
     if not np.isfinite(scores).all():
         raise DamagedFile(f"{folder / MANIFEST}: the model's scores are no numbers.", files.cure)
 
 
 def require_usable_on_cluster(folder: Location) -> None:
-    """The same in a task, on a node that has torch loaded and room for the model."""
+    """The same in a task, which spares the driver the model's bytes and the import of torch."""
     from pipeline.runtime.passes import map_tasks
 
     list(map_tasks(require_usable, [folder]))

@@ -5,7 +5,7 @@ from typing import Any
 
 from pipeline.artifacts.model import ModelFiles
 from pipeline.artifacts.run import RunFolder
-from pipeline.metrics.formulas import chance_error
+from pipeline.metrics.auc import chance_error
 from pipeline.publishing.gate import FALSE_ALARMS
 from pipeline.storage.documents import DamagedFile
 

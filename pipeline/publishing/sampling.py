@@ -13,7 +13,7 @@ from pipeline.data.io.reading import read
 from pipeline.data.io.scan import Log
 from pipeline.data.splits import Reader, Splits, Visit, expected_rows, sampling_draws, visits
 from pipeline.errors import UserError
-from pipeline.inference.inputs import columns_of
+from pipeline.inference.inputs import scoring_columns
 from pipeline.inference.scorer import Scorer
 from pipeline.runtime.passes import bundled, map_tasks
 
@@ -22,7 +22,7 @@ def scored_samples(
     splits: Splits, reader: Reader, models: dict[str, ModelFiles], rows: int, keep: Sequence[str]
 ) -> dict[str, pa.Table]:
     """For each split: the canonical columns in `keep`, and `logit:M` and `domain:M` by model."""
-    scorers = {name: (Scorer.of(model), columns_of(model)) for name, model in models.items()}
+    scorers = {name: (Scorer.of(model), scoring_columns(model)) for name, model in models.items()}
     rates = {name: rows / expected_rows(parts) for name, parts in splits.items()}
     work = _Sample(reader, scorers, rates, list(keep))
     found = [part for task in map_tasks(work, bundled(visits(splits))) for part in task]

@@ -71,8 +71,12 @@ class Challenger:
         return has_domains and set(needed) <= set(logs.profile.sample.schema)
 
     def _warm_start(self, parent: ModelFiles, logs: Profiled, domains: Discovery) -> WarmStart:
-        pairs = zip(parent.encoder().vocabularies, logs.profile.encoder.vocabularies, strict=True)
-        reassigned = {f"table_{i}": reassigned_slots(*pair) for i, pair in enumerate(pairs)}
+        old, new = (
+            parent.encoder().vocabularies.by_table,
+            logs.profile.encoder.vocabularies.by_table,
+        )
+        tables = parent.spec.tables
+        reassigned = {one.key: reassigned_slots(old[one.name], new[one.name]) for one in tables}
         new_domains = set(domains.partition.domains.tolist()) - set(
             parent.partition.domains.tolist()
         )

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from pipeline.data.columns import NULL_KEY, Columns, id_of, number_of
 from pipeline.data.hashing import flat_keys, mix
-from pipeline.publishing.gate import auc_with_influence
+from pipeline.metrics.auc import auc_with_influence
 
 ROWS_FACTOR = 2.5
 CLICK_RATE_FACTOR = 1.6

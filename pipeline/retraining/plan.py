@@ -35,7 +35,13 @@ def why_unfit(live: ModelFiles, job: Job) -> str | None:
         return f"{live.folder.parent / 'metrics.json'} is damaged, so the live model may be no good"
     if at_chance(metrics):
         return "the live model ranks no better than chance"
-    ids = max((len(known.keys) for known in live.encoder().vocabularies), default=0)
+    ids = max(
+        (
+            len(known.keys)
+            for known in live.encoder(for_scoring=True).vocabularies.by_table.values()
+        ),
+        default=0,
+    )
     if ids > job.features.max_ids:
         return f"features.max_ids is below the {ids:,} ids that the live model has for a feature"
     if job.train.batch_size not in ("auto", live.lineage["recipe"]["batch_size"]):
@@ -98,7 +104,7 @@ def beyond_seen(
     None if it has trained on all that would be held out.
     """
     by: str | None = ranges["train"].by
-    if by == "hash" and lineage["signature"]["features"] != signature["features"]:
+    if by == "hash" and "features" in changes(lineage, signature):
         by = None  # other inputs give other hashes, so any of the day's rows may have been seen
     records = [seen for url, seen in lineage["seen"].items() if date_of(url) == day.date]
     bounds = [math.inf if r["below"] is None or r["by"] != by else r["below"] for r in records]

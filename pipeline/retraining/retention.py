@@ -1,19 +1,23 @@
 """Deletes old nightly runs, file by file, so that nothing else in their folders goes with them."""
 
+import fnmatch
 import os
-import re
 from contextlib import suppress
 
+from pipeline.artifacts import model, run
 from pipeline.artifacts.leases import deleting
 from pipeline.artifacts.registry import Registry, is_nightly, succession
+from pipeline.features import profile
 from pipeline.storage import Location
+from pipeline.training.checkpoint import store
 
-_OURS = re.compile(
-    r"job\.yaml|metrics\.json|report\.html|tensorboard/events\.out\.tfevents\.0\.mdctr"
-    r"|stages/(split|profile|partition|train|export|evaluate|gate)\.json"
-    r"|profile/(encoder\.safetensors|sample\.arrow|valid\.arrow|checksums\.json)"
-    r"|checkpoints/step-\d+-[0-9a-f]+/worker-\d+\.(json|safetensors)"
-    r"|model/((model|lineage)\.json|(embeddings|encoder|network|state)\.safetensors)"
+# As each module names the files that it writes. The marks of a finished run and model are first.
+_OURS = (
+    run.METRICS,
+    *(f"model/{name}" for name in model.FILES),
+    *run.FILES,
+    *(f"profile/{name}" for name in profile.FILES),
+    *(f"checkpoints/{name}" for name in store.FILES),
 )
 
 
@@ -44,7 +48,6 @@ def _expired(registry: Registry, keep: int) -> list[Location]:
 
 
 def _remove_ours(folder: Location) -> None:
-    ours = [name for name in folder.files() if _OURS.fullmatch(name)]
-    # The marks of a finished run and model go first, so that an interruption leaves neither.
-    for name in sorted(ours, key=lambda name: name not in ("metrics.json", "model/model.json")):
+    names = folder.files()
+    for name in dict.fromkeys(name for ours in _OURS for name in fnmatch.filter(names, ours)):
         (folder / name).remove()

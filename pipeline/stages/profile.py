@@ -52,7 +52,7 @@ def profile_logs(
 
     facts = run.once("profile", compute, outcome)
     try:
-        found = made[0] if made else Profile.load(run / "profile", roles.inputs, facts)
+        found = made[0] if made else Profile.load(run / "profile", facts)
     except DamagedFile:  # or removed, by an overlapping run that has finished
         compute()
         found = made[0]

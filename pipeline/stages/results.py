@@ -3,7 +3,7 @@
 from typing import Any
 
 from pipeline import __version__, progress
-from pipeline.artifacts.run import FORMAT, RunFolder
+from pipeline.artifacts.run import FORMAT, METRICS, REPORT, RunFolder
 from pipeline.config.job import Job
 from pipeline.data.inputs import Inputs
 from pipeline.domains.discover import Discovery
@@ -29,16 +29,15 @@ def write_results(
     **more: Any,
 ) -> None:
     """`metrics.json` goes last: it marks the run as finished."""
-    roles, facts, training = logs.roles, logs.profile.facts, fitted.training
-    tables = {name: f"table_{i}" for i, name in enumerate(roles.inputs.ids + roles.inputs.bags)}
-    sharded = {name: training["placement"].get(table) for name, table in tables.items()}
+    facts, training = logs.profile.facts, fitted.training
+    sharded = {one.name: training["placement"].get(one.table) for one in fitted.model.spec.features}
     metrics = {
         "format": FORMAT,
         "mdctr": __version__,
         "name": job.name,
         "run": run.id,
         "model": str(fitted.model.folder),
-        "report": str(run / "report.html"),
+        "report": str(run / REPORT),
         "network": fitted.model.manifest["network"],
         "domains": explanation(domains),
         "train": {key: training[key] for key in _TRAINING_FACTS}
@@ -55,8 +54,8 @@ def write_results(
     }
     for note in metrics["data"]["notes"] + metrics["domains"]["notes"]:
         progress.note(note)
-    (run / "report.html").write_bytes(run_page(metrics).encode())
-    (run / "metrics.json").create_json(metrics)
+    (run / REPORT).write_bytes(run_page(metrics).encode())
+    (run / METRICS).create_json(metrics)
     (run / "profile").remove()  # it holds samples of the users' rows
 
 

@@ -1,24 +1,25 @@
 """The train and export stages: from profiled logs and a partition to a model's folder."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from pipeline import progress
 from pipeline.artifacts.lineage import next_lineage
 from pipeline.artifacts.model import MANIFEST, ModelFiles
-from pipeline.artifacts.run import RunFolder
+from pipeline.artifacts.run import CURVES, RunFolder
 from pipeline.config.job import Job
 from pipeline.domains.partition import Partition
 from pipeline.errors import RunError
-from pipeline.training.placement import bytes_per_worker, plan_tables
+from pipeline.models.spec import ModelSpec, TaskSpec, tables_of
 from pipeline.stages.profile import Profiled
 from pipeline.training.checkpoint import store
 from pipeline.training.checkpoint.export import export
 from pipeline.training.data.preprocess import Preprocessor, TrainingData
 from pipeline.training.hyperparameters import cold_hyperparameters, warm_hyperparameters
 from pipeline.training.launch import Workers
+from pipeline.training.placement import bytes_per_worker
 from pipeline.training.reporter import ProgressReporter
-from pipeline.training.spec import ModelSpec, TrainSpec, WarmStart
+from pipeline.training.spec import TrainSpec, WarmStart
 
 
 @dataclass(frozen=True)
@@ -59,17 +60,17 @@ class _Fitting:
         warm: WarmStart | None,
     ) -> None:
         self.run, self.job, self.logs, self.workers = run, job, logs, workers
-        self.parent = parent = ModelFiles.open(warm.model) if warm else None
+        self.parent = parent = ModelFiles.at(warm.model) if warm else None
         encoder, counts = logs.profile.encoder, logs.profile.facts["splits"]["train"]
         hyperparameters = cold_hyperparameters(job.train, counts["rows"], counts["clicks"])
-        network = parent.network if parent else job.model
-        rows = [vocabulary.rows for vocabulary in encoder.vocabularies]
-        tables = plan_tables(rows, len(encoder.inputs.ids), network)
-        workers.resources.require_memory(bytes_per_worker(tables, workers.resources.now))
+        settings = parent.spec.settings if parent else job.model
+        tables = tables_of(encoder.features, encoder.vocabularies.rows, settings.embedding_dim)
+        resources, tasks = workers.resources, (TaskSpec(job.data.label),)
+        resources.require_memory(bytes_per_worker(tables, settings.replicate_rows, resources.now))
         mean_weight = counts["weight"] / counts["rows"]
         self.preprocessor = Preprocessor(logs.roles.reader, encoder, partition, mean_weight)
         self.spec = TrainSpec(
-            ModelSpec(tables, len(encoder.knots), partition.count, network),
+            ModelSpec(encoder.features, tables, tasks, partition.count, settings),
             warm_hyperparameters(hyperparameters, job.train, parent.lineage["recipe"])
             if parent
             else hyperparameters,
@@ -77,7 +78,7 @@ class _Fitting:
             run / "checkpoints",
             job.train.checkpoint_seconds,
             job.train.checkpoint_steps,
-            run / "tensorboard" / "events.out.tfevents.0.mdctr",
+            run / CURVES,
             warm,
         )
 
@@ -109,7 +110,9 @@ class _Fitting:
                 best.saved(),
                 self.preprocessor.encoder,
                 self.preprocessor.partition,
-                model_spec.network.model_copy(update=training["settled"]),
+                replace(
+                    model_spec, settings=model_spec.settings.model_copy(update=training["settled"])
+                ),
                 folder,
                 self.job.data.negative_sampling_rate,
                 next_lineage(

@@ -13,6 +13,8 @@ from pipeline.storage.documents import damaged, parsing
 
 BLOCK_BYTES = 1 << 20
 OPENING_BLOCKS = 64  # that opening a file checks: all of a small one, and a spread of a large one
+_RUN_BLOCKS = CHUNK_BYTES // BLOCK_BYTES  # neighbours that are read together
+_NO_RESERVE = 0x4000  # of mman.h
 _DIGITS = 16  # of one block's checksum
 
 
@@ -79,8 +81,10 @@ class CheckedFile:
             self.verify_blocks(start // BLOCK_BYTES, self.read(start, start + CHUNK_BYTES))
 
     def verify_blocks(self, first: int, content: Any) -> None:
+        if not self.checksums:
+            return
         found = checksums_of([content])["blocks"]
-        if self.checksums and not self.checksums["blocks"].startswith(found, first * _DIGITS):
+        if not self.checksums["blocks"].startswith(found, first * _DIGITS):
             raise damaged(self.location, self.cure, "is damaged (it fails its checksums)")
 
 
@@ -96,19 +100,21 @@ class MappedFile:
             if file.location.is_local:
                 self.content = np.asarray(np.memmap(file.location.path, mode="r"))
             else:
-                private = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x4000  # and MAP_NORESERVE
+                private = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE
                 self.content = np.frombuffer(mmap.mmap(-1, size, private), np.uint8)
         self._unchecked = np.ones(-(-size // BLOCK_BYTES), bool)
         self.is_checked = False
         self.require(np.linspace(0, len(self._unchecked) - 1, OPENING_BLOCKS).round().astype(int))
 
     def require(self, blocks: np.ndarray) -> None:
-        for block in np.unique(blocks[self._unchecked[blocks]]).tolist():
-            start, stop = block * BLOCK_BYTES, (block + 1) * BLOCK_BYTES
+        wanted = np.unique(blocks[self._unchecked[blocks]])
+        is_apart = (np.diff(wanted) > 1) | (wanted[1:] % _RUN_BLOCKS == 0)
+        for run in np.split(wanted, is_apart.nonzero()[0] + 1) if len(wanted) else ():
+            start, stop = int(run[0]) * BLOCK_BYTES, (int(run[-1]) + 1) * BLOCK_BYTES
             if not self._file.location.is_local:
                 self.content[start:stop] = np.frombuffer(self._file.read(start, stop), np.uint8)
-            self._file.verify_blocks(block, self.content[start:stop].data)
-            self._unchecked[block] = False
+            self._file.verify_blocks(int(run[0]), self.content[start:stop].data)
+            self._unchecked[run] = False
             self.is_checked = not self._unchecked.any()
 
     def require_bytes(self, start: int, stop: int) -> None:

@@ -19,6 +19,7 @@ from pipeline.storage.checksums import CheckedFile, CheckedRows, Digest, MappedF
 from pipeline.storage.documents import damaged, parsing
 
 _CODES = {"float32": "F32", "float64": "F64", "int32": "I32", "int64": "I64", "uint64": "U64"}
+_CODES |= {"float16": "F16", "int16": "I16", "int8": "I8", "uint8": "U8", "bool": "BOOL"}
 _TYPES = {code: np.dtype(name) for name, code in _CODES.items()}
 _LENGTH = struct.Struct("<Q")
 _HEADER_BYTES = 100_000_000  # the format's limit

@@ -75,12 +75,15 @@ class Loop:
         self._finish_upload()
         loader.drain()
         dist.barrier()
+        placed = self.train_step.sharded.placed(self.train_step.model.plan)
         return asdict(state) | {
             "workers": self.workers,
             "device": self.train_step.device.type,
             "precision": "bf16" if self.train_step.replica.use_bf16 else "fp32",
-            "settled": self.train_step.network.settled,
-            "placement": self.train_step.placement(),
+            "settled": self.train_step.network.tower.settled(),
+            "placement": {
+                name: {"cut": t.sharding_type, "workers": t.ranks} for name, t in placed.items()
+            },
         }
 
     def _resume(self) -> None:
@@ -114,7 +117,7 @@ class Loop:
             for batch in batches:
                 if not waiting:  # the wait for a first batch is start-up, not training
                     self._timed_at = time.monotonic()
-                waiting.append(batch.extra["row"][batch.extra["real"]])
+                waiting.append(batch.array("row")[batch.array("real")])
                 yield batch
 
         every = self.spec.checkpoint_steps
@@ -175,11 +178,11 @@ class Loop:
         mine = valid[np.arange(self.rank, len(valid), self.workers)]
         starts = range(0, -(-len(valid) // self.workers), size)
         batches = [padded([mine[start : start + size]], size) for start in starts]
-        real = np.concatenate([batch.extra["real"] for batch in batches])
-        logits = self.train_step.score(batches).cpu().numpy()[real]
+        real = np.concatenate([batch.array("real") for batch in batches])
+        logits = self.train_step.score(batches).cpu().numpy()[real, 0]
         accumulator = MetricAccumulator()
         for part in _gathered(
-            MetricAccumulator.of(logits, mine.extra["label"], mine.extra["weight"])
+            MetricAccumulator.of(logits, mine.array("labels")[:, 0], mine.array("weight"))
         ):
             accumulator.merge(part)
         return accumulator

@@ -5,19 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.config import job
 from pipeline.features.encoded import Encoded
-from pipeline.training.placement import Table
+from pipeline.models.spec import ModelSpec
 from pipeline.storage import Location
 from pipeline.training.hyperparameters import Hyperparameters
-
-
-@dataclass(frozen=True)
-class ModelSpec:
-    tables: tuple[Table, ...]
-    numbers: int
-    domains: int
-    network: job.ModelSettings
 
 
 @dataclass(frozen=True)
@@ -25,7 +16,7 @@ class WarmStart:
     """The exported model to begin from, and the parts of it that begin anew."""
 
     model: Location
-    reassigned: dict[str, np.ndarray]  # by table: slots that now stand for other ids
+    reassigned: dict[str, np.ndarray]  # by `TableSpec.key`: slots that now stand for other ids
     new_domains: Sequence[int]
 
 

@@ -214,3 +214,18 @@ def test_an_interrupted_comparison_goes_on_and_shares_its_trials(job, monkeypatc
     assert cells["auto", "star"]["auc"] == cells["transfer", "star"]["auc"]
     assert len(fitted) == 6 + 1
     assert result["verdict"] in Path(result["report"]).read_text()
+
+
+def test_the_order_of_a_jobs_columns_changes_nothing(finished, job, rows):
+    def backwards(key, names):
+        return f"{key}=[{', '.join(reversed(names))}]"
+
+    lists = {f"features.{kind}": names for kind, names in synthetic.FEATURES.items()}
+    overrides = [
+        backwards(*one) for one in (lists | {"domains.metadata": synthetic.METADATA}).items()
+    ]
+    assert run_job(job(*overrides))["run"] == finished["run"]
+    other = run_job(job(*overrides, "name=backwards", "train.workers=2"))
+    np.testing.assert_array_equal(
+        *(Model.load(run["model"]).predict(rows) for run in (finished, other))
+    )

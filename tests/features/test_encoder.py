@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +11,14 @@ from hypothesis import strategies as st
 from pipeline.data.columns import Columns
 from pipeline.data.convert.canonical import canonical
 from pipeline.features.encoded import concatenate
-from pipeline.features.encoder import KNOTS, Encoder, fit_knots
+from pipeline.features.encoder import Encoder
+from pipeline.features.kinds import features_of
+from pipeline.features.kinds.numbers import KNOTS
 from pipeline.features.vocabulary import fit_vocabulary, reassigned_slots, renew_vocabulary
 from pipeline.metrics.sums import KeyedSums
+from tests.encoders import fit_encoder
 
+ROOT = Path(__file__).parents[2]
 COLUMNS = Columns(ids=("a", "b"), lists=("tags",), numbers=("x",))
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 ids = st.integers(-5, 5) | st.integers(-(2**63) + 1, 2**63 - 1)
@@ -32,17 +37,11 @@ def table(values):
 
 def vocabulary(values, min_count=1, max_ids=100):
     keys, counts = np.unique(np.array(values, np.int64), return_counts=True)
-    return fit_vocabulary(keys, counts, 5_000 + len(values), min_count, max_ids)
+    return fit_vocabulary("a", keys, counts, 5_000 + len(values), min_count, max_ids)
 
 
 def fitted(values):
-    a, b, tags, x = zip(*values, strict=True)
-    seen = [v for v in a if v is not None], b, [tag for some in tags for tag in some or ()]
-    return Encoder.build(COLUMNS, [*map(vocabulary, seen)], [fit_knots(np.array(x, float))])
-
-
-def flat(encoded):
-    return [encoded.slots, encoded.bags[0].slots, encoded.bags[0].offsets, encoded.numbers]
+    return fit_encoder(features_of(COLUMNS), table(values), rare_rows=5_000)
 
 
 @quick
@@ -51,9 +50,10 @@ def test_slots_are_those_of_a_plain_dictionary(train, later):
     encoder = fitted(train)
     encoded = encoder.encode(table(train + later))
     a, b, tags, _ = zip(*train, *later, strict=True)
-    found = *encoded.slots.T, encoded.bags[0].slots
+    found = *encoded.array("id").T, encoded.arrays["bag:tags"].slots
     tags = [tag for some in tags for tag in some or ()]
-    for known, values, slots in zip(encoder.vocabularies, (a, b, tags), found, strict=True):
+    vocabularies = encoder.vocabularies.by_table.values()
+    for known, values, slots in zip(vocabularies, (a, b, tags), found, strict=True):
         own = {None: 0} | {key: known.first_known + i for i, key in enumerate(known.keys.tolist())}
         for value, slot in zip(values, slots, strict=True):
             assert slot == own[value] if value in own else 1 <= slot <= known.hashed
@@ -63,18 +63,18 @@ def test_slots_are_those_of_a_plain_dictionary(train, later):
 @given(rows, rows)
 def test_a_row_encodes_the_same_alone_in_a_batch_and_after_saving(train, later):
     encoder = fitted(train)
-    saved = Encoder.from_tensors(COLUMNS, encoder.to_tensors())
+    saved = Encoder.from_tensors(encoder.features, encoder.to_tensors())
     together = encoder.encode(table(later))
     alone = concatenate([saved.encode(table([row])) for row in later])
-    np.testing.assert_equal(flat(alone), flat(together))
+    np.testing.assert_equal(alone.flat(), together.flat())
     backwards = together[np.arange(len(later))[::-1]]
-    np.testing.assert_equal(flat(backwards), flat(encoder.encode(table(later[::-1]))))
+    np.testing.assert_equal(backwards.flat(), encoder.encode(table(later[::-1])).flat())
 
 
 @quick
 @given(rows, rows)
 def test_any_number_gets_a_bounded_place_in_its_order(train, later):
-    places = fitted(train).encode(table(later)).numbers[:, 0]
+    places = fitted(train).encode(table(later)).array("number")[:, 0]
     values = np.array([row[3] for row in later], float)
     assert (places[np.isnan(values)] == -1).all()
     ordered = places[np.argsort(values)][: (~np.isnan(values)).sum()]
@@ -83,18 +83,19 @@ def test_any_number_gets_a_bounded_place_in_its_order(train, later):
 
 
 def test_slots_are_the_same_in_another_process():
-    code = "import runpy, sys; m = runpy.run_path(sys.argv[1]); print(m['unseen_slots']())"
-    other = subprocess.check_output([sys.executable, "-c", code, __file__], text=True)
+    code = "from tests.features.test_encoder import unseen_slots; print(unseen_slots())"
+    other = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
     assert other.strip() == str(unseen_slots())
     assert len(set(unseen_slots())) > 1
 
 
 def unseen_slots():
     columns = Columns(ids=("a",))
-    encoder = Encoder.build(columns, [vocabulary(range(50))], [])
-    return (
-        encoder.encode(canonical(pa.table({"a": list("unseen ids")}), columns)).slots[:, 0].tolist()
+    train, later = (
+        canonical(pa.table({"a": ids}), columns) for ids in (range(50), [*"unseen ids"])
     )
+    encoder = fit_encoder(features_of(columns), train, rare_rows=5_000)
+    return encoder.encode(later).array("id")[:, 0].tolist()
 
 
 def test_the_most_frequent_ids_win_the_slots():

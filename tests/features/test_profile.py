@@ -43,7 +43,7 @@ def test_a_split_by_time_holds_out_the_latest_rows_and_fits_on_the_rest(profile)
     train, valid, test = (column(logs, split, "time") for split in ("train", "valid", "test"))
     assert train.max() < valid.min() <= valid.max() < test.min()
     assert (len(train), len(valid), len(test)) == (16_000, 2_000, 2_000)
-    assert logs.profile.encoder.vocabularies[1].keys.tolist() == [1]
+    assert logs.profile.encoder.vocabularies.by_table["ad_id"].keys.tolist() == [1]
 
 
 def test_a_split_by_hash_knows_neither_label_nor_place(profile):

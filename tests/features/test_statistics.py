@@ -8,10 +8,9 @@ import pytest
 
 from pipeline.data.columns import Columns
 from pipeline.data.convert.canonical import canonical
-from pipeline.data.hashing import flat_keys
-from pipeline.features.encoder import Encoder, fit_knots
+from pipeline.features.kinds import features_of
 from pipeline.features.statistics import count, drifts, estimate_statistics, fit_statistics
-from pipeline.features.vocabulary import fit_vocabulary
+from tests.encoders import fit_encoder
 
 COLUMNS = Columns(ids=("ad", "user"), lists=("tags",), numbers=("price", "spend", "fans"))
 
@@ -30,10 +29,7 @@ def draw(seed, rows=4_000):
 
 def fitted():
     train = canonical(draw(0), COLUMNS)
-    keys = train["id:ad"].to_numpy(), train["id:user"].to_numpy(), flat_keys(train["id:tags"])[0]
-    known = [fit_vocabulary(*np.unique(it, return_counts=True), len(it), 2, 9_999) for it in keys]
-    knots = [fit_knots(train[f"number:{name}"].to_numpy()) for name in COLUMNS.numbers]
-    encoder = Encoder.build(COLUMNS, known, knots)
+    encoder = fit_encoder(features_of(COLUMNS), train, min_count=2)
     nulls = Counter(tags=sum(not tags for tags in draw(0)["tags"]))
     stored = fit_statistics(encoder, nulls, len(train), train, canonical(draw(1), COLUMNS))
     return encoder, json.loads(json.dumps(stored, allow_nan=False))
@@ -91,4 +87,7 @@ def test_the_counts_of_batches_add_up_to_those_of_all_rows():
         total.update(counted({name: values[part] for name, values in rows.items()}))
     assert total == counted(rows)
     assert total["null:tags"] == sum(not tags for tags in rows["tags"])
-    assert total["unseen:user"] == (~np.isin(rows["user"], ENCODER.vocabularies[1].keys)).sum()
+    assert (
+        total["unseen:user"]
+        == (~np.isin(rows["user"], ENCODER.vocabularies.by_table["user"].keys)).sum()
+    )

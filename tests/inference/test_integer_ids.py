@@ -39,7 +39,7 @@ def profiled(folder, *tables):
 
 def test_files_of_integers_and_of_their_floats_texts_share_one_vocabulary(tmp_path):
     _, logs = profiled(tmp_path, ROWS[:8_000], spelt(ROWS[8_000:]))
-    assert set(logs.profile.encoder.vocabularies[0].keys.tolist()) == USERS
+    assert set(logs.profile.encoder.vocabularies.by_table["user_id"].keys.tolist()) == USERS
 
 
 def test_held_out_rows_are_evaluated_as_the_model_reads_them(tmp_path):
@@ -61,4 +61,4 @@ def test_a_night_goes_on_from_the_live_models_integers(tmp_path):
     night = retrain(job, day)
     assert (night["night"]["start"], night["promoted"]) == ("warm", True)
     encoder = ModelFiles.open(Location.of(tmp_path / "ads")).encoder()
-    assert set(encoder.vocabularies[0].keys.tolist()) == USERS
+    assert set(encoder.vocabularies.by_table["user_id"].keys.tolist()) == USERS

@@ -3,7 +3,8 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from pipeline.publishing.gate import Scored, auc_with_influence, judge
+from pipeline.metrics.auc import auc_with_influence
+from pipeline.publishing.gate import Scored, judge
 
 
 def world(seed, rows=40_000, domains=8):

@@ -10,27 +10,34 @@ import numpy as np
 import pyarrow as pa
 import torch
 import torch.distributed as dist
+from torch import nn
 
 from pipeline.config import job
 from pipeline.data.columns import Columns
 from pipeline.data.convert.canonical import canonical
 from pipeline.domains.partition import Partition
-from pipeline.features.encoder import Encoder, fit_knots
-from pipeline.features.vocabulary import fit_vocabulary
-from pipeline.models import tables
+from pipeline.features.kinds import features_of
+from pipeline.models.spec import ModelSpec, TaskSpec, tables_of
 from pipeline.storage import Location
+from pipeline.towers import TOWERS as CATALOG
+from pipeline.towers import Tower
+from pipeline.towers.catalog import TowerSpec
+from pipeline.training import placement
 from pipeline.training.checkpoint import store
 from pipeline.training.checkpoint.export import export
 from pipeline.training.checkpoint.restore import restore, snapshot, warm_start
 from pipeline.training.data.order import padded
 from pipeline.training.hyperparameters import cold_hyperparameters
-from pipeline.training.spec import ModelSpec, WarmStart
+from pipeline.training.spec import WarmStart
 from pipeline.training.step import TrainStep
+from tests.encoders import fit_encoder
 
 BATCH, STEPS = 50, 8
 ROWS = BATCH * (STEPS - 1) + 1  # so that in the last step only one worker has a row
-INPUTS = Columns(ids=("site", "user", "kind", "ad"), lists=("tags", "seen"), numbers=("price",))
-IDS = {"site": 4, "user": 300, "kind": 6, "ad": 100, "tags": 9, "seen": 120}
+INPUTS = Columns(ids=("site", "user", "a.b@c", "ad"), lists=("tags", "seen"), numbers=("price",))
+IDS = {"site": 4, "user": 300, "a.b@c": 6, "ad": 100, "tags": 9, "seen": 120}
+SHARED = {"seen": "ad", "tags": "site"}  # the first table is sharded, and the second replicated
+FEATURES = [replace(one, table=SHARED.get(one.name, one.table)) for one in features_of(INPUTS)]
 TOWERS = {
     "star": {"moments": "domain"},
     "adasparse": {"tower": "adasparse"},
@@ -48,31 +55,45 @@ def raw_rows():
 
 PARTITION = Partition.random(3, Columns(ids=("site",)), 0)
 TRAINED_DOMAIN = int(PARTITION.assign(canonical(raw_rows(), INPUTS))[0])
-TRAINED_SLOT = 2 + int(raw_rows()["user"].to_numpy()[0])
+ENCODER = fit_encoder(FEATURES, canonical(raw_rows(), INPUTS))
+TRAINED_SLOT = int(ENCODER.encode(canonical(raw_rows(), INPUTS)).array("id")[0, 1])
+
+
+class Stock(Tower):
+    def __init__(self, width, domains, layers):
+        super().__init__(width, domains, layers)
+        # A bias before BatchNorm has no gradient but rounding errors, which Adam would follow.
+        hidden = nn.Linear(self.width, 8, bias=False), nn.BatchNorm1d(8), nn.ReLU()
+        self.layers = nn.Sequential(*hidden, nn.Linear(8, 1))
+
+    def logits(self, x, rows):
+        return self.layers(x)
 
 
 class Case:
-    def __init__(self, tower, grow=0):
-        tables.SHARD_BYTES = 4_000  # cuts `user` by columns, and leaves `ad` whole
-        self.network = job.ModelSettings(
-            layers=(16, 8), embedding_dim=8, **{"replicate_rows": 20} | TOWERS[tower]
-        )
-        known = [fit_vocabulary(np.arange(n), n - np.arange(n), n, 1, 1_000) for n in IDS.values()]
-        self.encoder = Encoder.build(INPUTS, known, [fit_knots(np.linspace(0, 1, 99))])
+    def __init__(self, tower, grow=0, precision="fp32"):
+        placement.SHARD_BYTES = 4_000  # cuts `user` by columns, and leaves `ad` whole
+        CATALOG["stock"] = TowerSpec("Stock", "__main__:Stock")
+        settings = job.ModelSettings(layers=(16, 8), embedding_dim=8, replicate_rows=20)
+        settings = settings.model_copy(update=TOWERS.get(tower, {"tower": tower}))
+        self.encoder = ENCODER
         self.partition = PARTITION
         rows = canonical(raw_rows(), INPUTS | Columns(label="click"))
         self.rows = self.encoder.encode(rows).adding(
             domain=self.partition.assign(rows),
-            label=rows["label"].to_numpy(),
+            labels=rows["label"].to_numpy()[:, None],
             weight=np.linspace(0.5, 1.5, ROWS, dtype=np.float32),
         )
-        planned = tables.plan_tables([one.rows + grow for one in known], 4, self.network)
+        sizes = {name: rows + grow for name, rows in ENCODER.vocabularies.rows.items()}
+        tables = tables_of(FEATURES, sizes, 8)
         hyperparameters = cold_hyperparameters(
-            job.Train(batch_size=BATCH, precision="fp32"), ROWS, ROWS // 3
+            job.Train(batch_size=BATCH, precision=precision), ROWS, ROWS // 3
         )
-        model_spec = ModelSpec(planned, 1, 3 + bool(grow), self.network)
+        self.spec = ModelSpec(
+            ENCODER.features, tables, (TaskSpec("click"),), 3 + bool(grow), settings
+        )
         self.train_step = TrainStep(
-            model_spec, replace(hyperparameters, learning_rate=1e-3), torch.device("cpu")
+            self.spec, replace(hyperparameters, learning_rate=1e-3), torch.device("cpu")
         )
 
     def batches(self, first, last, workers=None):
@@ -88,7 +109,7 @@ class Case:
     def logits(self):
         batches = list(self.batches(0, STEPS, workers=1))
         return self.train_step.score(batches).numpy()[
-            np.concatenate([b.extra["real"] for b in batches])
+            np.concatenate([b.array("real") for b in batches]), 0
         ]
 
     def save(self, folder):
@@ -109,7 +130,8 @@ def work(folder, workers):
         results[tower] = {"logits": case.logits(), "shards": shards, "resumed": {}}
         if dist.get_rank() == 0:
             saved = store.open_checkpoint(here / "end").saved()
-            settled = case.network.model_copy(update=case.train_step.network.settled)
+            settings = case.spec.settings.model_copy(update=case.train_step.network.tower.settled())
+            settled = replace(case.spec, settings=settings)
             export(saved, case.encoder, case.partition, settled, here / "model", 1.0, {})
         for earlier in range(1, 4):
             if half := store.open_checkpoint(folder / f"{tower}-{earlier}" / "half"):
@@ -117,10 +139,17 @@ def work(folder, workers):
                 restore(resumed.train_step, half.saved())
                 resumed.train(STEPS // 2, STEPS)
                 results[tower]["resumed"][earlier] = resumed.logits()
+    for precision in ("fp32", "bf16"):
+        case, resumed = (Case("stock", precision=precision) for _ in range(2))
+        case.train(0, STEPS)
+        case.save(folder / f"stock-{precision}-{workers}")
+        saved = store.open_checkpoint(folder / f"stock-{precision}-{workers}").saved()
+        restore(resumed.train_step, saved)
+        results["stock", precision] = case.logits(), resumed.logits()
     if workers == 1:
         for name, start in {
             "warm": ({}, []),
-            "reset": ({"table_1": [TRAINED_SLOT], "table_0": [3]}, [TRAINED_DOMAIN]),
+            "reset": ({"table.user": [TRAINED_SLOT], "table.site": [3]}, [TRAINED_DOMAIN]),
         }.items():
             case = Case("star", grow=2)
             warm_start(case.train_step, WarmStart(folder / "star-2" / "model", *start))

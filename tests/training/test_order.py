@@ -15,7 +15,7 @@ def steps(counts, batch_size, workers, first_step=0, epoch=0):
     def dealt(window, member, number):
         rows = np.arange(firsts[number], firsts[number + 1])
         bag = Bag(rows.repeat(rows % 3), np.cumsum([0, *rows % 3]))
-        encoded = Encoded(rows[:, None], (bag,), np.zeros((len(rows), 0)), {"domain": rows % 5})
+        encoded = Encoded({"id": rows[:, None], "bag": bag, "domain": rows % 5})
         return order.deal(encoded, window.positions(member, len(rows)), batch_size, workers)
 
     windows = [
@@ -34,7 +34,9 @@ def steps(counts, batch_size, workers, first_step=0, epoch=0):
 
 
 def rows_of(step):
-    return sorted(row for batch in step for row in batch.slots[batch.extra["real"], 0].tolist())
+    return sorted(
+        row for batch in step for row in batch.array("id")[batch.array("real"), 0].tolist()
+    )
 
 
 @settings(max_examples=80, deadline=None, derandomize=True, database=None)
@@ -54,8 +56,8 @@ def test_each_row_comes_once_in_steps_that_ignore_workers_and_resumes(counts, si
     assert [rows_of(step) for step in resumed] == alone[first:]
     for batch in (batch for step in resumed for batch in step):
         assert len(batch) == -(-size // workers)
-        numbers = batch.slots[:, 0]
-        assert batch.bags[0].slots.tolist() == numbers.repeat(numbers % 3).tolist()
+        numbers = batch.array("id")[:, 0]
+        assert batch.arrays["bag"].slots.tolist() == numbers.repeat(numbers % 3).tolist()
 
 
 def test_every_batch_of_a_sorted_log_draws_on_all_of_it_and_epochs_differ():

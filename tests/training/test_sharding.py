@@ -6,20 +6,26 @@ from torchrec.distributed.planner import Topology
 
 from pipeline import UserError
 from pipeline.config import job
-from pipeline.models.network import Network
-from pipeline.training.placement import plan_tables
+from pipeline.data.columns import Columns
+from pipeline.features.kinds import features_of
+from pipeline.models.spec import ModelSpec, TaskSpec, tables_of
 from pipeline.runtime.cluster import Node, fit_resources, local_resources
-from pipeline.training.sharding import Replica, Trainable, plan_shards
+from pipeline.training.placement import column_shards
+from pipeline.training.step import Replica, TrainModel
 
 GB = 10**9
 
 
 def plan(rows, workers, dim=128):
     settings = job.ModelSettings(embedding_dim=dim)
-    tables = plan_tables(rows, len(rows), settings)
-    module = Trainable(Replica(tables, Network(len(tables), 0, 4, settings), dim))
+    by_name = {f"user.{index}": count for index, count in enumerate(rows)}
+    features = features_of(Columns(ids=tuple(by_name)))
+    tables = tables_of(features, by_name, dim)
+    replica = Replica(ModelSpec(features, tables, (TaskSpec("click"),), 4, settings))
     topology = Topology(workers, "cuda", hbm_cap=80 * 2**30, local_world_size=min(workers, 8))
-    return tables, plan_shards(module, topology, 4_096).get_plan_for_module("sharded")
+    return tables, replica.sharded.placed(
+        replica.sharded.plan(TrainModel(replica), topology, 4_096)
+    )
 
 
 def test_a_terabyte_of_tables_is_spread_over_sixteen_gpus():
@@ -41,7 +47,7 @@ def test_a_terabyte_of_tables_is_spread_over_sixteen_gpus():
 def test_a_table_has_as_many_column_shards_on_any_number_of_workers():
     for workers in (1, 2, 3, 16):
         (table,), placed = plan([2_000_000], workers)
-        assert len(placed[table.name].ranks) == table.column_shards == 4
+        assert len(placed[table.name].ranks) == column_shards(table, 0) == 4
 
 
 def test_tables_that_cannot_fit_are_refused():

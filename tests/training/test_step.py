@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,7 +21,11 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("learners")
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     subprocess.run(
-        [sys.executable, steps.__file__, folder], check=True, env=environment, timeout=300
+        [sys.executable, "-m", steps.__name__, folder],
+        cwd=Path(__file__).parents[2],
+        check=True,
+        env=environment,
+        timeout=300,
     )
     return folder
 
@@ -34,7 +39,7 @@ def test_two_workers_hold_different_parts_of_the_tables(results):
     whole, first, second = (set(results(*who)["star"]["shards"]) for who in [(1,), (2, 0), (2, 1)])
     assert first and second and not first & second
     assert first | second == whole
-    assert ("weights.table_1", 4) in whole  # cut by columns, on one worker too
+    assert ("weights.table.user", 4) in whole  # cut by columns, on one worker too
 
 
 @each_tower
@@ -74,16 +79,27 @@ def test_a_warm_start_into_larger_tables_scores_as_its_parent(results):
 def test_a_warm_start_resets_reassigned_slots_and_new_domains_and_nothing_else(results):
     warm, reset = (results(1)[name]["state"] for name in ("warm", "reset"))
     expected = {
-        ("weights.table_1", 4): [steps.TRAINED_SLOT],
-        ("accumulator.table_1", 0): [steps.TRAINED_SLOT],
-        ("exp_avg_sq.table_0", 0): [3],
+        ("weights.table.user", 4): [steps.TRAINED_SLOT],
+        ("accumulator.table.user", 0): [steps.TRAINED_SLOT],
+        ("exp_avg_sq.table.site", 0): [3],
         ("weights.tower.layers.0.domain_weight", 0): [steps.TRAINED_DOMAIN],
         ("exp_avg.tower.norm.domain_gamma", 0): [steps.TRAINED_DOMAIN],
         ("weights.tower.layers.0.weight", 0): [],
-        ("weights.table_3", 0): [],
+        ("weights.table.ad", 0): [],
     }
     for key, rows in expected.items():
         differs = (warm[key] != reset[key]).reshape(len(warm[key]), -1).any(axis=1)
         assert np.flatnonzero(differs).tolist() == rows, key
-    assert not reset["weights.table_1", 4][steps.TRAINED_SLOT].any()
+    assert not reset["weights.table.user", 4][steps.TRAINED_SLOT].any()
     assert warm["step.tower.layers.0.weight", 0] == steps.STEPS
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 2e-3), ("bf16", 0.015)])
+def test_a_tower_of_stock_layers_trains_on_any_workers_and_is_restored(
+    results, precision, tolerance
+):
+    alone = results(1)["stock", "fp32"][0]
+    trained, restored = results(2)["stock", precision]
+    assert alone.std() > 2 * tolerance
+    np.testing.assert_allclose(trained, alone, atol=tolerance)
+    np.testing.assert_array_equal(restored, trained)

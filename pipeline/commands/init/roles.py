@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.commands.init.survey import Column, Survey
 from pipeline.config.job import MAX_FEATURES, Data
 from pipeline.data.splits import UnevenSplit, time_cuts
-from pipeline.metrics.formulas import share_below
+from pipeline.metrics.auc import auc_of_bins
 
 # No honest input predicts clicks this well alone.
 LEAK_AUC = 0.98
@@ -135,7 +135,7 @@ def _auc(ranks: np.ndarray, labels: np.ndarray) -> float:
     others = np.bincount(ranks) - clicks
     if min(clicks.sum(), others.sum()) < 10:
         return 0.5
-    return float(clicks @ share_below(others) / clicks.sum())
+    return auc_of_bins(others, clicks) or 0.0
 
 
 def _useless(column: Column, time: Column | None) -> str | None:

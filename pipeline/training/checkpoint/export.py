@@ -3,15 +3,16 @@
 import json
 import uuid
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from pipeline import __version__
 from pipeline.artifacts.model import FORMAT, LINEAGE, MANIFEST, ModelFiles
-from pipeline.config import job
 from pipeline.domains.partition import Partition
 from pipeline.features.encoder import Encoder
+from pipeline.models.spec import ModelSpec
 from pipeline.storage import Location
 from pipeline.storage.checksums import checksums_of
 from pipeline.storage.documents import with_checksum
@@ -23,7 +24,7 @@ def export(
     saved: Saved,
     encoder: Encoder,
     partition: Partition,
-    network: job.ModelSettings,
+    spec: ModelSpec,
     folder: Location,
     negative_sampling_rate: float,
     lineage: dict[str, Any],
@@ -34,31 +35,32 @@ def export(
         "format": FORMAT,
         "mdctr": __version__,
         "id": uuid.uuid4().hex,
-        "inputs": encoder.inputs.to_json(),
-        "table_rows": [vocabulary.rows for vocabulary in encoder.vocabularies],
-        "network": network.model_dump(mode="json"),
+        "features": [asdict(feature) for feature in spec.features],
+        "tables": {table.name: table.rows for table in spec.tables},
+        "tasks": [asdict(task) for task in spec.tasks],
+        "network": spec.settings.model_dump(mode="json"),
         "negative_sampling_rate": negative_sampling_rate,
         "partition": partition.to_json(),
         "statistics": statistics,
     }
-    model = ModelFiles(folder, manifest)
+    model = ModelFiles(folder, manifest | {"files": {}})
     owners = [name.removeprefix("weights.") for name in saved.blocks if name.startswith("weights.")]
     served = {
         owner: f"average.{owner}" if f"average.{owner}" in saved.blocks else f"weights.{owner}"
         for owner in owners
     }
-    tables = [served.pop(f"table_{index}") for index in range(len(model.table_rows))]
-    dim = network.embedding_dim
+    tables = {served.pop(table.key): table.rows for table in spec.tables}
+    dim = spec.settings.embedding_dim
 
     def embeddings() -> Iterator[np.ndarray]:
-        for name, rows in zip(tables, model.table_rows, strict=True):
+        for name, rows in tables.items():
             for start, stop in row_ranges(0, rows, dim):
                 part = np.empty((stop - start, dim), np.float32)
                 for region, values in saved.overlaps(name, range(start, stop), range(dim)):
                     part[region] = values
                 yield part
 
-    shape = (sum(model.table_rows), dim)
+    shape = (sum(tables.values()), dim)
     state = {
         block_key(name, block.row, block.column): block.streamed()
         for name, blocks in saved.blocks.items()

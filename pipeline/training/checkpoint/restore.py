@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 
 from pipeline.artifacts.model import ModelFiles
+from pipeline.models.spec import first_rows
 from pipeline.storage import Location
 from pipeline.training.checkpoint.state import Block, Saved, block_key
 from pipeline.training.checkpoint.store import Checkpoint, complete_checkpoints, discard
@@ -44,7 +45,7 @@ def warm_start(train_step: TrainStep, start: WarmStart) -> None:
             local = torch.tensor(rows, device=view.tensor.device) - view.row
             local = local[(local >= 0) & (local < len(view.tensor))]
             fresh.append((view.tensor, local, view.tensor[local]))
-    restore(train_step, _training_state(ModelFiles.open(start.model)))
+    restore(train_step, _training_state(ModelFiles.at(start.model)))
     for tensor, local, values in fresh:
         tensor[local] = values
 
@@ -76,10 +77,11 @@ def newest_usable(root: Location, device: torch.device) -> Found:
 
 
 def _training_state(model: ModelFiles) -> Saved:
-    saved = Saved([model.state])
-    dim = model.network.embedding_dim
-    for index, (start, rows) in enumerate(zip(model.table_starts, model.table_rows, strict=True)):
+    saved, starts = Saved([model.state], model.weight_name), first_rows(model.spec.tables)
+    for table in model.spec.tables:
+        block = Block(
+            model.embeddings, "embeddings", (table.rows, table.dim), skip=starts[table.name]
+        )
         for kind in ("weights", "average"):  # a sharded table is stored once, as it is served
-            block = Block(model.embeddings, "embeddings", (rows, dim), skip=start)
-            saved.blocks.setdefault(f"{kind}.table_{index}", [block])
+            saved.blocks.setdefault(f"{kind}.{table.key}", [block])
     return saved

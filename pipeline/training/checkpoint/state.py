@@ -6,7 +6,7 @@ parameter, buffer or table.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,11 +45,14 @@ def block_key(name: str, row: int, column: int) -> str:
 
 
 class Saved:
-    def __init__(self, files: Iterable[TensorFile]) -> None:
+    def __init__(self, files: Iterable[TensorFile], rename: Callable[[str], str] = str) -> None:
+        """`rename` gives today's name of a stored parameter, buffer or table."""
         self.blocks: dict[str, list[Block]] = {}
         for file in files:
             for key, shape in file.shapes.items():
-                name, row, column = key.split("@")
+                name, row, column = key.rsplit("@", 2)
+                kind, _, owner = name.partition(".")
+                name = f"{kind}.{rename(owner)}"
                 block = Block(file, key, shape, int(row), int(column))
                 self.blocks.setdefault(name, []).append(block)
 

@@ -22,6 +22,8 @@ from pipeline.storage.tensorfile import TensorFile, serialise
 from pipeline.training.checkpoint.state import Saved
 
 FORMAT = 1
+_TENSORS, _RECEIPT = "worker-{}.safetensors", "worker-{}.json"
+FILES = tuple(f"step-*/{name.format('*')}" for name in (_RECEIPT, _TENSORS))
 _NAME = re.compile(r"step-\d{10}-[0-9a-f]{8}")
 
 
@@ -128,11 +130,11 @@ def _folders(root: Location) -> list[Location]:
 
 
 def _tensors(folder: Location, rank: int) -> Location:
-    return folder / f"worker-{rank}.safetensors"
+    return folder / _TENSORS.format(rank)
 
 
 def _receipt(folder: Location, rank: int) -> Location:
-    return folder / f"worker-{rank}.json"
+    return folder / _RECEIPT.format(rank)
 
 
 def _checksum(chunks: Iterable[bytes]) -> str:

@@ -92,10 +92,10 @@ def _arranged(
     shares: Sequence[Encoded], start: int, stop: int, batch_size: int
 ) -> tuple[Encoded, np.ndarray]:
     """The rows at those positions, and their steps: by step, then by domain as STAR likes them."""
-    cuts = (slice(*np.searchsorted(share.extra["position"], [start, stop])) for share in shares)
+    cuts = (slice(*np.searchsorted(share.array("position"), [start, stop])) for share in shares)
     rows = concatenate([share[cut] for share, cut in zip(shares, cuts, strict=True)])
-    steps, seats = np.divmod(rows.extra["position"], batch_size)
-    order = np.argsort((steps * MAX_DOMAINS + rows.extra["domain"]) * batch_size + seats)
+    steps, seats = np.divmod(rows.array("position"), batch_size)
+    order = np.argsort((steps * MAX_DOMAINS + rows.array("domain")) * batch_size + seats)
     return rows[order], steps[order]
 
 

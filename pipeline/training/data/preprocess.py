@@ -25,7 +25,7 @@ class Preprocessor:
         weight = rows["weight"].to_numpy() / self.mean_weight if self.reader.columns.weight else 1
         return self.encoder.encode(rows).adding(
             domain=self.partition.assign(rows).astype(np.uint8),
-            label=rows["label"].to_numpy(),
+            labels=rows["label"].to_numpy()[:, None],
             weight=np.broadcast_to(weight, len(rows)).astype(np.float32),
         )
 
