@@ -94,12 +94,12 @@ def test_a_warm_start_resets_reassigned_slots_and_new_domains_and_nothing_else(r
     assert warm["step.tower.layers.0.weight", 0] == steps.STEPS
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 2e-3), ("bf16", 0.015)])
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 2e-4), ("bf16", 4e-3)])
 def test_a_tower_of_stock_layers_trains_on_any_workers_and_is_restored(
     results, precision, tolerance
 ):
     alone = results(1)["stock", "fp32"][0]
     trained, restored = results(2)["stock", precision]
-    assert alone.std() > 2 * tolerance
-    np.testing.assert_allclose(trained, alone, atol=tolerance)
+    assert alone.std() > 0.02
+    assert np.abs(trained - alone).mean() < tolerance
     np.testing.assert_array_equal(restored, trained)
