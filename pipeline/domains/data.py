@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +11,23 @@ from scipy import sparse
 from pipeline.data.columns import Columns
 from pipeline.data.hashing import uniform
 from pipeline.domains.axes import Axis, levels_of
-from pipeline.domains.logistic import fit_logistic
-from pipeline.domains.tokens import indicators, token_rows, tokens, tokens_per_row
+from pipeline.domains.logistic import pooled_logits
+from pipeline.domains.screening import FEW_FEATURES, Screening, screen_features
+from pipeline.domains.terms import (
+    Term,
+    cell_indicators,
+    coarse_groups,
+    interaction_terms,
+    main_effect_terms,
+    rows_by_level,
+)
+from pipeline.domains.tokens import (
+    Tokenizer,
+    fit_tokenizers,
+    frequent_tokens,
+    token_rows,
+    tokens_per_row,
+)
 from pipeline.metrics.formulas import sigmoid
 
 OverBlocks = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
@@ -24,6 +38,7 @@ SEGMENTS = 16 * FOLDS
 LEAST_INFORMATION = 25.0  # in a domain, as Σ p(1 − p): about 30 clicks when clicks are rare
 MOST_TOKENS = 256
 _MOST_ENTRIES = 25_000_000
+_MOST_SCREENING_ROWS = 36_000
 _MAJORITY_RATIO = 5
 
 
@@ -62,19 +77,19 @@ class EncodedRows:
 
     @property
     def residuals(self) -> np.ndarray:
-        return _exactly_summable(self.labels - sigmoid(self.logits))
+        return exactly_summable(self.labels - sigmoid(self.logits))
 
     @property
     def information(self) -> np.ndarray:
         """Each row's curvature, p(1 − p)."""
         p = sigmoid(self.logits)
-        return _exactly_summable(p * (1 - p))
+        return exactly_summable(p * (1 - p))
 
     def blocks(self) -> list[Self]:
         return [self[start : start + BLOCK_ROWS] for start in range(0, len(self), BLOCK_ROWS)]
 
 
-def _exactly_summable(values: np.ndarray) -> np.ndarray:
+def exactly_summable(values: np.ndarray) -> np.ndarray:
     """Multiples of 2**-20 add without rounding, so sums do not depend on the blocks."""
     return np.round(values.astype(np.float64) * 2**20) / 2**20
 
@@ -84,27 +99,18 @@ class DiscoveryData:
     """What every metric is learned from."""
 
     axes: tuple[Axis, ...]
+    level_rows: list[np.ndarray]  # how many rows each level of each axis holds
     rows: EncodedRows
-    inputs: sparse.csr_array  # of the pooled model: every token, and the metadata's main effects
+    unscreened: int  # so many leading rows had no part in screening the features, and may validate
+    tokenizers: tuple[Tokenizer, ...]
+    main_effect_terms: tuple[Term, ...]
+    inputs: sparse.csr_array  # of the pooled model: those tokens, and then those main effects
+    compared: np.ndarray  # the tokens that are in `rows.x`
     seed: int
     over_blocks: OverBlocks
 
-    @cached_property
-    def level_rows(self) -> list[np.ndarray]:
-        """How many rows each level of each axis holds."""
-        pairs = zip(self.axes, self.rows.levels, strict=True)
-        return [np.bincount(levels, minlength=axis.size) for axis, levels in pairs]
-
     def coarse(self, place: int, groups: int) -> np.ndarray:
         return coarse_groups(self.axes[place], self.level_rows[place], groups)
-
-
-def coarse_groups(axis: Axis, level_rows: np.ndarray, groups: int) -> np.ndarray:
-    """A group for each level: runs of bins and the nulls, or the commonest values and the rest."""
-    if axis.continuous:
-        middles = (level_rows.cumsum() - level_rows / 2) / (level_rows[:-1].sum() + 1)
-        return np.append((middles[:-1] * groups).astype(np.int32), groups)
-    return np.minimum(np.argsort(np.argsort(-level_rows, kind="stable")), groups)
 
 
 def prepare_data(
@@ -114,7 +120,7 @@ def prepare_data(
     seed: int,
     over_blocks: OverBlocks = in_memory,
 ) -> DiscoveryData:
-    """Thins and shuffles the sample, encodes it, and fits the pooled model."""
+    """Thins, shuffles and encodes the sample, screens its features, and fits the pooled model."""
     # If the metadata were features here, a click rate that varies with it would pass for domains.
     own = _without(features, {axis.column for axis in axes})
     features = own if own.ids + own.numbers + own.bags else features
@@ -123,10 +129,21 @@ def prepare_data(
     table = sample.drop_columns([c for c in sample.column_names if c.startswith("name:")])
     table = table.take(ordinals)
     labels = table["label"].to_numpy().astype(np.float32)
-    levels, x = levels_of(axes, table), tokens(table, features)
-    inputs = sparse.hstack([x, *map(_main_effect, axes, levels)], format="csr")
+    levels, tokenizers = levels_of(axes, table), fit_tokenizers(table, features)
+    level_rows = rows_by_level(axes, levels)
+    terms = tuple(main_effect_terms(axes, level_rows))
+    encoded, metadata = [one.encode(table) for one in tokenizers], cell_indicators(terms, levels)
+    screening, unscreened = _screen(
+        encoded, metadata, interaction_terms(axes, level_rows), levels, labels
+    )
+    modelled = screening.modelled.nonzero()[0]
+    x = sparse.hstack([encoded[feature] for feature in modelled], format="csr")
+    owners = np.repeat(modelled, [encoded[feature].shape[1] for feature in modelled])
+    # A lone feature, such as a text, is not screened, and all rows rank its tokens.
+    compared = _compared_tokens(x, screening, owners, labels, unscreened % len(labels))
+    inputs = sparse.hstack([x, metadata], format="csr")
     rows = EncodedRows(
-        x[:, _compared_tokens(x, labels)],
+        x[:, compared],
         levels.astype(np.int16),
         labels,
         pooled_logits(inputs, labels, slice(None)),
@@ -134,7 +151,10 @@ def prepare_data(
         (ordinals * SEGMENTS // len(sample)).astype(np.int8),
         uniform(ordinals, seed + (0xD2 << 40)).astype(np.float32),
     )
-    return DiscoveryData(axes, rows, inputs, seed, over_blocks)
+    kept = tuple(tokenizers[feature] for feature in modelled)
+    return DiscoveryData(
+        axes, level_rows, rows, unscreened, kept, terms, inputs, compared, seed, over_blocks
+    )
 
 
 def _without(features: Columns, names: set[str]) -> Columns:
@@ -154,29 +174,37 @@ def _working_rows(labels: np.ndarray, seed: int) -> np.ndarray:
     return ordinals[np.argsort(draws[ordinals])]
 
 
-def _compared_tokens(x: sparse.csr_array, labels: np.ndarray) -> np.ndarray:
-    """Frequent tokens: first those that clearly bear on the label, then the commonest.
+def _screen(
+    features: Sequence[sparse.csr_array],
+    metadata: sparse.csr_array,
+    terms: Sequence[Term],
+    levels: np.ndarray,
+    labels: np.ndarray,
+) -> tuple[Screening, int]:
+    """Screens a wide log's features on its last rows. Also gives the number of rows before them."""
+    frequent = sum(len(frequent_tokens(x)) for x in features)
+    if len(features) == 1 or (len(features) <= FEW_FEATURES and frequent <= MOST_TOKENS):
+        every = np.ones(len(features), bool)
+        return Screening(every, every, every), len(labels)
+    start = len(labels) - min(len(labels) // 3, _MOST_SCREENING_ROWS)
+    last = [x[start:] for x in features]
+    return screen_features(last, metadata[start:], terms, levels[:, start:], labels[start:]), start
 
-    Ranking the others by the label too would let the held-out rows choose them.
-    """
-    counts = token_rows(x)
-    frequent = (counts >= max(20, x.shape[0] / 250)).nonzero()[0]
-    chi_squared = (x.T @ (labels - labels.mean()))[frequent] ** 2 / counts[frequent]
-    clear = np.where(chi_squared > 12 * labels.var(), chi_squared, 0)
-    return np.sort(frequent[np.lexsort((-counts[frequent], -clear))[:MOST_TOKENS]])
 
-
-def _main_effect(axis: Axis, levels: np.ndarray) -> sparse.csr_array:
-    level_rows = np.bincount(levels, minlength=axis.size)
-    groups = coarse_groups(axis, level_rows, 32 if axis.continuous else axis.size)
-    return indicators(groups[levels], groups.max() + 1)
-
-
-def pooled_logits(
-    inputs: sparse.csr_array, labels: np.ndarray, fitted: slice | np.ndarray
+def _compared_tokens(
+    x: sparse.csr_array, screening: Screening, owners: np.ndarray, labels: np.ndarray, start: int
 ) -> np.ndarray:
-    """Every row's logit under one model, fitted on some of the rows."""
-    known = labels[fitted]
-    prior = np.float32(np.log((known.sum() + 0.5) / (len(known) - known.sum() + 0.5)))
-    weights = fit_logistic(inputs[fitted], known, np.full_like(known, prior), ridge=6, steps=15)
-    return prior + inputs @ weights
+    """Frequent tokens of the compared features. owners: each token's feature.
+
+    Those of interacting features go first, then those that clearly bear on the label in the rows
+    from `start` on, and then the commonest.
+    """
+    frequent = frequent_tokens(x)
+    frequent = frequent[screening.compared[owners[frequent]]]
+    if len(frequent) <= MOST_TOKENS:
+        return frequent
+    last, labels = x[start:][:, frequent], labels[start:]
+    chi_squared = (last.T @ (labels - labels.mean())) ** 2 / np.maximum(token_rows(last), 1)
+    clear = np.where(chi_squared > 12 * labels.var(), chi_squared, 0)
+    keys = -token_rows(x)[frequent], -clear, ~screening.interacting[owners[frequent]]
+    return np.sort(frequent[np.lexsort(keys)[:MOST_TOKENS]])

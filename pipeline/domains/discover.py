@@ -28,16 +28,19 @@ from pipeline.domains.selection.search import (
     by_value,
     choose,
 )
+from pipeline.domains.transfer.rare_values import SumOverLog, place_rare_values, sum_over_table
 
 __all__ = [
     "Discovery",
     "OverBlocks",
+    "SumOverLog",
     "best_column",
     "describe",
     "discover",
     "in_memory",
     "is_better",
     "partitions_by_count",
+    "sum_over_table",
 ]
 
 METRICS = ("transfer", "mmc")
@@ -53,8 +56,12 @@ def discover(
     settings: Domains,
     seed: int,
     over_blocks: OverBlocks = in_memory,
+    over_log: SumOverLog | None = None,
 ) -> Discovery:
-    """The partition that `settings` asks for, with its explanation and the candidates' scores."""
+    """The partition that `settings` asks for, with its explanation and the candidates' scores.
+
+    With `over_log`, the rare values of a column are placed by all their training rows.
+    """
     axes, notes = usable_axes(sample, metadata)
     partition = Partition.single()
     candidates: list[Candidate] = []
@@ -68,6 +75,8 @@ def discover(
             notes += ("There are too few clicks or frequent features to tell domains apart.",)
         else:
             partition, candidates = _select(search, settings)
+            if partition.method == "transfer":
+                partition = place_rare_values(partition, search.data, sample, over_log)
             notes += _remarks(partition, settings)
     described = describe(partition, sample, metadata)
     return replace(described, candidates=tuple(map(_as_json, candidates)), notes=notes)

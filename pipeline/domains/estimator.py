@@ -1,6 +1,6 @@
 """Domain discovery for tables in memory, in scikit-learn's style."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -15,7 +15,7 @@ from pipeline.data.columns import Columns
 from pipeline.data.convert.canonical import canonical
 from pipeline.data.convert.containers import as_table
 from pipeline.data.splits import class_rates
-from pipeline.domains.discover import discover
+from pipeline.domains.discover import discover, sum_over_table
 from pipeline.errors import UserError, did_you_mean
 
 
@@ -30,7 +30,7 @@ class DomainPartitioner(BaseEstimator):
         text: The features that are free text.
         metric: `auto` cross-validates both metrics, the best single column and no domains.
         count: The number of domains. `auto` cross-validates it, and may answer one.
-        sample_rows: The most rows to look at.
+        sample_rows: The most rows to find the domains on. All rows place a column's rare values.
         random_state: The seed.
 
     Attributes:
@@ -86,7 +86,14 @@ class DomainPartitioner(BaseEstimator):
         sample = canonical(table.filter(kept), replace(features, names=metadata.ids), "X")
         sample = sample.append_column("label", [labels[kept]])
         sample = sample.append_column("sample_weight", [1 / rates[kept]])
-        self.discovery_ = discover(sample, features, metadata, settings, self.random_state)
+
+        def over_log(work: Callable[[pa.Table], np.ndarray]) -> np.ndarray:
+            rows = canonical(table, features, "X").append_column("label", [labels])
+            return sum_over_table(rows, work)
+
+        self.discovery_ = discover(
+            sample, features, metadata, settings, self.random_state, over_log=over_log
+        )
         self.n_domains_ = self.discovery_.partition.count
         self.rules_ = [domain["rule"] for domain in self.discovery_.domains]
         self.importance_ = self.discovery_.importance

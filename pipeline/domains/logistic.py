@@ -5,6 +5,8 @@ from scipy import optimize, sparse
 
 from pipeline.metrics.formulas import log_loss, sigmoid
 
+POOLED_RIDGE = 6.0
+
 
 def fit_logistic(
     x: sparse.csr_array, labels: np.ndarray, offsets: np.ndarray, ridge: float, steps: int
@@ -29,3 +31,20 @@ def fit_logistic(
         options={"maxiter": steps, "maxls": 5, "maxcor": 5, "ftol": 1e-6},
     )
     return (found.x * scale).astype(np.float32)
+
+
+def log_odds(counts: np.ndarray) -> float:
+    """Of a click, from the numbers of non-clicks and of clicks."""
+    return float(np.log((counts[1] + 0.5) / (counts[0] + 0.5)))
+
+
+def pooled_logits(
+    inputs: sparse.csr_array, labels: np.ndarray, fitted: slice | np.ndarray
+) -> np.ndarray:
+    """Every row's logit under one model, fitted on some of the rows."""
+    known = labels[fitted]
+    prior = log_odds(np.bincount(known.astype(int), minlength=2))
+    weights = fit_logistic(
+        inputs[fitted], known, np.full_like(known, prior), POOLED_RIDGE, steps=15
+    )
+    return prior + inputs @ weights

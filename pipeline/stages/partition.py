@@ -1,19 +1,25 @@
 """The partition stage: the domains, found on the profile's sample."""
 
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
+
+import numpy as np
+import pyarrow as pa
 
 from pipeline.artifacts.run import RunFolder
 from pipeline.config.job import Job
+from pipeline.data.splits import Reader, Slice
 from pipeline.domains.discover import Discovery, discover
 from pipeline.progress import counted
-from pipeline.runtime.passes import map_tasks
+from pipeline.runtime.passes import bundled, map_tasks
 from pipeline.stages.profile import Profiled
 
 
 def find_domains(logs: Profiled, job: Job) -> Discovery:
     sample, roles = logs.profile.sample, logs.roles
-    return discover(sample, roles.features, roles.metadata, job.domains, job.train.seed, on_ray)
+    features, metadata, over_log = roles.features, roles.metadata, partial(sum_over_log, logs)
+    return discover(sample, features, metadata, job.domains, job.train.seed, on_ray, over_log)
 
 
 def partition_logs(run: RunFolder, find: Callable[[], Discovery]) -> Discovery:
@@ -33,3 +39,15 @@ def explanation(found: Discovery) -> dict[str, Any]:
 
 def on_ray(work: Callable[[Any], Any], blocks: Sequence[Any]) -> list[Any]:
     return list(map_tasks(work, blocks))
+
+
+def sum_over_log(logs: Profiled, work: Callable[[pa.Table], np.ndarray]) -> np.ndarray:
+    """The sum of `work` over all the training rows, in one pass."""
+    slices = bundled([part for part, _ in logs.slices("train")])
+    return reduce(np.add, map_tasks(partial(_sum_over_slices, logs.roles.reader, work), slices))
+
+
+def _sum_over_slices(
+    reader: Reader, work: Callable[[pa.Table], np.ndarray], slices: Sequence[Slice]
+) -> np.ndarray:
+    return reduce(np.add, (work(reader.read(part)) for part in slices))

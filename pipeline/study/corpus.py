@@ -13,7 +13,7 @@ from pipeline.data.inputs import Roles, open_inputs
 from pipeline.data.io.reading import read
 from pipeline.domains.axes import quantile_axis
 from pipeline.domains.selection.columns import usable_axes
-from pipeline.domains.tokens import LEAST_TOKEN_ROWS, token_rows, tokens
+from pipeline.domains.tokens import LEAST_TOKEN_ROWS, fit_tokenizers, token_rows, tokens
 from pipeline.errors import UserError
 
 MOST_ROWS = 100_000
@@ -86,6 +86,8 @@ def _encode(table: pa.Table, features: Columns, training_rows: int) -> sparse.cs
     binned = tuple(map(number_of, features.numbers))
     for name, column in zip(binned, features.numbers, strict=True):
         table = table.append_column(id_of(name), [_bins(table, column, training_rows)])
-    x = tokens(table, Columns(features.ids + binned, features.lists, features.texts))
+    x = tokens(
+        table, fit_tokenizers(table, Columns(features.ids + binned, features.lists, features.texts))
+    )
     known = (token_rows(x[:training_rows]) >= LEAST_TOKEN_ROWS).nonzero()[0]
     return sparse.hstack([x[:, known], sparse.csr_array(np.ones((len(table), 1)))], format="csr")

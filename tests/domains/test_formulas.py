@@ -13,7 +13,8 @@ from pipeline.domains.mmc.difference import difference_scores, group_counts
 from pipeline.domains.mmc.metric import encode_metadata, pair_distances
 from pipeline.domains.mmc.xing import scatter_matrix, xing_metric
 from pipeline.domains.selection.columns import usable_axes
-from pipeline.domains.transfer.gradients import Term, gradient_sums
+from pipeline.domains.terms import Term
+from pipeline.domains.transfer.gradients import gradient_sums
 from pipeline.domains.transfer.metric import ward_merges
 from pipeline.domains.transfer.splits import best_split, separation
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
-from pipeline.domains.data import FOLDS, SEGMENTS, DiscoveryData, EncodedRows, pooled_logits
-from pipeline.domains.logistic import fit_logistic
+from pipeline.domains.data import FOLDS, SEGMENTS, DiscoveryData, EncodedRows
+from pipeline.domains.logistic import fit_logistic, pooled_logits
+from pipeline.domains.tokens import by_domain
 from pipeline.metrics.formulas import log_loss, sigmoid
 
 VALIDATED_ROWS = 120_000
@@ -54,18 +54,21 @@ class CrossValidator:
     """Cross-validates a model with a set of weights for each domain on top of the pooled model."""
 
     def __init__(self, data: DiscoveryData) -> None:
-        affordable = int(VALIDATED_ENTRIES * len(data.rows) / data.rows.x.nnz)
+        entries = max(data.rows.x.nnz, data.inputs.nnz / 2)  # the pooled model is fitted less often
+        affordable = int(VALIDATED_ENTRIES * len(data.rows) / entries)
         self.rows = rows = data.rows[: min(VALIDATED_ROWS, max(affordable, 20_000))]
         inputs = data.inputs[: len(rows)]
-        self.training, self._held_out = [], []
+        self.training, self.held_out, self._splits = [], [], []
         for fold in range(FOLDS):
             # The pooled model is fitted again, since one that knew the held-out labels would
             # reward whichever partition changes it least.
             train, test = (rows.folds != fold).nonzero()[0], (rows.folds == fold).nonzero()[0]
+            test = test[test < data.unscreened]
+            self._splits.append((train, test))
             refitted = replace(rows, logits=pooled_logits(inputs, rows.labels, train))
             self.training.append(refitted[train])
-            self._held_out.append(refitted[test])
-        self._loss = sum(float(log_loss(r.logits, r.labels).sum()) for r in self._held_out)
+            self.held_out.append(refitted[test])
+        self._loss = sum(float(log_loss(r.logits, r.labels).sum()) for r in self.held_out)
         self._one_domain = self._saved([np.zeros(len(rows), int)] * FOLDS)
 
     def score(self, domains: Sequence[np.ndarray], count: int) -> Score:
@@ -75,15 +78,14 @@ class CrossValidator:
     def _saved(self, domains_by_fold: Sequence[np.ndarray]) -> np.ndarray:
         saved = np.zeros((len(SHRINKAGES), SEGMENTS))
         for fold, domains in enumerate(domains_by_fold):
-            train, test, count = self.training[fold], self._held_out[fold], domains.max() + 1
-            held = self.rows.folds == fold
-            of_train, of_test = domains[~held], domains[held]
+            train, test, count = self.training[fold], self.held_out[fold], domains.max() + 1
+            of_train, of_test = (domains[part] for part in self._splits[fold])
             # Both sides of the comparison get these, so a domain's click rate earns it nothing.
             rates = _intercepts(train, of_train, count)
-            x, offsets = _by_domain(train.x, of_train, count), train.logits + rates[of_train]
+            x, offsets = by_domain(train.x, of_train, count), train.logits + rates[of_train]
             weights = fit_logistic(x, train.labels, offsets, DOMAIN_RIDGE, steps=5)
             before = test.logits + rates[of_test]
-            own = _by_domain(test.x, of_test, count) @ weights
+            own = by_domain(test.x, of_test, count) @ weights
             losses = log_loss(before, test.labels)
             for total, shrinkage in zip(saved, SHRINKAGES, strict=True):
                 change = losses - log_loss(before + shrinkage * own, test.labels)
@@ -95,10 +97,3 @@ def _intercepts(rows: EncodedRows, domains: np.ndarray, count: int) -> np.ndarra
     p = sigmoid(rows.logits)
     curvature = np.bincount(domains, p * (1 - p), count) + DOMAIN_RIDGE
     return (np.bincount(domains, rows.labels - p, count) / curvature).astype(np.float32)
-
-
-def _by_domain(x: sparse.csr_array, domains: np.ndarray, count: int) -> sparse.csr_array:
-    """Each row's tokens, moved to its domain's own columns."""
-    width = x.shape[1]
-    columns = x.indices + np.repeat(domains.astype(np.int32) * width, np.diff(x.indptr))
-    return sparse.csr_array((x.data, columns, x.indptr), shape=(x.shape[0], count * width))

@@ -7,34 +7,17 @@ order, by using each other's models. So distances between whitened gradients are
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
 
 import numpy as np
 
 from pipeline.domains.data import FOLDS, DiscoveryData, EncodedRows
+from pipeline.domains.terms import Term, interaction_terms
 
 MOST_DIRECTIONS = 12
-PAIRED_COLUMNS = 8
 SIGNIFICANT = 3.0  # standard deviations: one term must reach this, or there are no domains
 PROMISING = 2.0  # lower, since a needless direction costs less than a missing one
 _CURVATURE_RIDGE = 0.003
 _LEAST_SPREAD = 5.0  # of a direction, where one cell's noise has a spread of 1
-
-
-@dataclass(frozen=True)
-class Term:
-    """One axis, or a pair of them, in coarse groups. Every row is in one cell of each term."""
-
-    places: tuple[int, ...]
-    groups: tuple[np.ndarray, ...]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(int(groups.max()) + 1 for groups in self.groups)
-
-    def cells(self, levels: np.ndarray) -> np.ndarray:
-        coarse = [g.take(levels[place]) for place, g in zip(self.places, self.groups, strict=True)]
-        return np.ravel_multi_index(coarse, self.shape)
 
 
 @dataclass(frozen=True)
@@ -63,8 +46,7 @@ def gradient_sums(terms: Sequence[Term], rows: EncodedRows) -> list[np.ndarray]:
     of_entries = np.repeat(residuals, lengths)
     sums = []
     for term in terms:
-        size = int(np.prod(term.shape))
-        cells, count = parts * size + term.cells(rows.levels), FOLDS * 2 * size
+        cells, count = parts * term.size + term.cells(rows.levels), FOLDS * 2 * term.size
         entries = np.repeat(cells * width, lengths) + rows.x.indices
         total = np.bincount(entries, of_entries, count * width).astype(float).reshape(count, width)
         total[:, -2] = np.bincount(cells, residuals, count)
@@ -133,7 +115,7 @@ class Gradients:
 
     def __init__(self, data: DiscoveryData) -> None:
         self._axes = len(data.axes)
-        self._terms = _terms(data)
+        self._terms = interaction_terms(data.axes, data.level_rows)
         work = partial(gradient_sums, self._terms)
         by_block = data.over_blocks(work, data.rows.blocks())
         self._mean, self._whiten = whitening(data.rows[:20_000])
@@ -158,14 +140,3 @@ class Gradients:
         kept = [best, *(term for term in others if scores[term] > PROMISING)]
         basis = shared_directions([metric_root(*halves[term]) for term in kept])
         return Directions(self._mean, self._whiten @ basis, strengths)
-
-
-def _terms(data: DiscoveryData) -> list[Term]:
-    def term(places: tuple[int, ...], bins: int, values: int) -> Term:
-        sizes = [bins if data.axes[place].continuous else values for place in places]
-        return Term(places, tuple(map(data.coarse, places, sizes)))
-
-    count = len(data.axes)
-    singles = [term((place,), 12, min(64, 1024 // count)) for place in range(count)]
-    pairs = combinations(range(min(count, PAIRED_COLUMNS)), 2)
-    return singles + [term(pair, 3, 12 if count <= 5 else 6) for pair in pairs]

@@ -8,8 +8,9 @@ from itertools import count as naturals
 import numpy as np
 
 from pipeline.domains.axes import Axis
-from pipeline.domains.data import LEAST_INFORMATION, coarse_groups
+from pipeline.domains.data import LEAST_INFORMATION
 from pipeline.domains.partition import Tree
+from pipeline.domains.terms import coarse_groups
 from pipeline.domains.transfer.splits import best_split, honest_score, sums_by
 
 SIGNIFICANT = 5.0  # standard deviations; high, because every node tries every axis
