@@ -49,6 +49,11 @@ class ModelFiles:
         if folder is None:
             models = (child for child in place.children()[:20] if (child / "registry").children())
             inside = next((f" such as {model}," for model in models), "")
+            if kept := Registry(place).finished_runs():
+                raise UserError(
+                    f"{place}: no model is published. Publish one with `mdctr publish JOB --run "
+                    f"{kept[-1]}`, or give its folder, {Registry(place).run_folder(kept[-1])}."
+                )
             raise UserError(
                 f"{place}: no finished model is here. Give OUTPUT/NAME,{inside} or a run's model "
                 "folder."
@@ -78,6 +83,8 @@ class ModelFiles:
         """Reads and checks every byte of the model."""
         for file in (*self.scoring_files, self.state):
             file.verify()
+        if self.is_old:
+            self.network_weights()
         self.lineage  # noqa: B018
 
     @property
@@ -142,7 +149,12 @@ class ModelFiles:
 
     def network_weights(self) -> dict[str, np.ndarray]:
         weights = self.dense.load()
-        return migration.network_weights(weights, self.spec) if self.is_old else weights
+        if not self.is_old:
+            return weights
+        # There are no checksums, but an interrupted copy leaves zeros, as no trained network does.
+        if not any(self.dense.read(self.dense.size() * 7 // 8, self.dense.size())):
+            raise damaged(self.dense.location, self.cure, "ends in zeros")
+        return migration.network_weights(weights, self.spec)
 
     def weight_name(self, stored: str) -> str:
         """What a parameter, buffer or table of the `state` file is called today."""

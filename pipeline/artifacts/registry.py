@@ -31,6 +31,7 @@ class Entry:
     number: int = 0
     at: str = ""
     live: str | None = None
+    was_live: str | None = None  # which says what a damaged entry before this one did
 
     @property
     def goes_live(self) -> bool:
@@ -55,6 +56,10 @@ class Registry:
         with ThreadPoolExecutor(16) as threads:
             return list(threads.map(_read, self._files()))
 
+    def finished_runs(self) -> list[str]:
+        folders = (self.root / "runs").children()
+        return [folder.name for folder in folders if (folder / "metrics.json").is_file()]
+
     def append(self, decide: Callable[[list[Entry]], Entry | None]) -> Entry | None:
         """For `publishing.live.record` alone, which checks a model before it goes live."""
         while True:
@@ -66,6 +71,7 @@ class Registry:
                 number=history[-1].number + 1 if history else 1,
                 at=datetime.now(UTC).isoformat(timespec="microseconds"),
                 live=entry.run if entry.goes_live else live_in(history),
+                was_live=history[-1].live if history else None,
             )
             file = self.root / "registry" / f"{entry.number:08d}.json"
             if file.create_json(with_checksum({"format": FORMAT, **asdict(entry)})):
@@ -90,17 +96,28 @@ def is_nightly(run: str | None) -> bool:
 
 
 def succession(history: list[Entry]) -> list[Entry]:
-    """The publications that stand, oldest first: the live one is last, its rollback target next."""
+    """The publications that stand, oldest first: the live one is last, its rollback target next.
+
+    A damaged entry stands among them where no later one says what it left live.
+    """
     standing: list[Entry] = []
-    for entry in history:
+
+    def go_to(run: str) -> None:
+        if run not in (entry.run for entry in standing):
+            standing.append(Entry("publish", run, run[:10] if is_nightly(run) else None))
+        while standing[-1].run != run:
+            standing.pop()
+
+    for before, entry in zip([None, *history], history, strict=False):
+        if before and before.action == "damaged":
+            if left_live := entry.was_live if entry.goes_live else entry.live:
+                go_to(left_live)
+            elif entry.action == "publish":
+                standing.append(before)
         if entry.action == "publish":
             standing.append(entry)
-        elif entry.action == "rollback":
-            while standing and standing[-1].run != entry.run:
-                standing.pop()
-        if entry.live and (not standing or standing[-1].run != entry.live):  # its entry is damaged
-            date = entry.live[:10] if is_nightly(entry.live) else None
-            standing.append(Entry("publish", entry.live, date))
+        elif entry.action == "rollback" and entry.run:
+            go_to(entry.run)
     return standing
 
 
@@ -109,9 +126,10 @@ def _read(file: Location) -> Entry:
     try:
         with parsing(file):
             saved = read_document(file, FORMAT)
+            saved.setdefault("was_live", None)  # format 1 has none
             entry = Entry(**{key.name: saved[key.name] for key in fields(Entry)})
             datetime.fromisoformat(entry.at)
-            runs = filter(None, (entry.run, entry.live))
+            runs = filter(None, (entry.run, entry.live, entry.was_live))
             if entry.number != number or not all(map(_RUN.fullmatch, runs)):
                 raise ValueError
             return replace(entry, reasons=[*map(str, entry.reasons)], details={**entry.details})

@@ -309,7 +309,7 @@ def runs(
 
         return list_runs(settings, max_age_hours)
 
-    perform(action, tables.of_history, json, lambda result: result["too_old"])
+    perform(action, tables.of_history, json, lambda result: result["too_old"] or result["damaged"])
 
 
 @app.command()

@@ -144,6 +144,7 @@ def of_history(result: dict[str, Any]) -> RenderableType:
 
     def change(details: dict[str, Any]) -> list[str]:
         against = details.get("against") or {}
+        against = {} if against.get("note") else against  # the rows were not new to both
         return [figure(against.get("auc_gain"), "+.4f"), figure(against.get("auc_gain_error"))]
 
     rows = [
@@ -160,7 +161,7 @@ def of_history(result: dict[str, Any]) -> RenderableType:
         for one in result["runs"][-MOST_ENTRIES_SHOWN:]
     ]
     headers = ["#", "UTC", "verdict", "run", "start", "AUC change", "±", "why"]
-    paired = "A change is against the model that was live, on the same held-out rows."
+    paired = "A change is against the model that was live, on rows that neither had trained on."
     live = "There is no live model."
     if result["live"]:
         live = f"Live: {result['live']}, {result['age_hours']:.1f} hours old"

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pipeline import progress
+from pipeline.artifacts.model import ModelFiles
 from pipeline.artifacts.registry import Entry, Registry, is_nightly, live_in, succession
 from pipeline.artifacts.run import model_root
 from pipeline.config.job import Job
@@ -18,11 +19,14 @@ def list_runs(job: Job, max_age_hours: float | None = None) -> dict[str, Any]:
     """A model's age counts from when it was made, also if it went live later or again."""
     registry = Registry(model_root(job))
     history = registry.entries()
+    live, damaged = None, None
     try:
-        live = live_in(history)
+        if live := live_in(history):
+            for file in ModelFiles.at(registry.run_folder(live) / "model").scoring_files:
+                file.shapes  # noqa: B018 (checks the header and the size)
     except DamagedFile as damage:
-        progress.note(str(damage))
-        live = None
+        damaged = f"{damage}{'' if live else _unnamed_runs(registry, history)}"
+        progress.note(damaged)
     made = next((entry.at for entry in history if live and live in (entry.run, entry.live)), None)
     age = (
         (datetime.now(UTC) - datetime.fromisoformat(made)).total_seconds() / 3600 if made else None
@@ -32,6 +36,7 @@ def list_runs(job: Job, max_age_hours: float | None = None) -> dict[str, Any]:
         "model": str(registry.run_folder(live) / "model") if live else None,
         "age_hours": age,
         "too_old": max_age_hours is not None and (age is None or age > max_age_hours),
+        "damaged": damaged,
         "runs": [asdict(entry) for entry in history],
     }
 
@@ -42,6 +47,11 @@ def rollback(job: Job) -> dict[str, Any]:
     def go_back(history: list[Entry]) -> Entry:
         live = live_in(history)
         for target in reversed(succession(history)):
+            if target.action == "damaged":
+                raise UserError(
+                    f"{target.reasons[0]} It says which model was live before. Choose one with "
+                    f"`mdctr publish JOB --run RUN_ID`.{_unnamed_runs(registry, history)}"
+                )
             if target.run != live:
                 return Entry("rollback", target.run, target.date)
         raise UserError(f"{registry.root}: there is no earlier model to go back to.")
@@ -51,9 +61,8 @@ def rollback(job: Job) -> dict[str, Any]:
 
 def publish(job: Job, run: str) -> dict[str, Any]:
     registry = Registry(model_root(job))
-    known = [folder.name for folder in (registry.root / "runs").children()]
-    if run not in known or not (registry.run_folder(run) / "metrics.json").is_file():
-        hint = did_you_mean(run, set(known) - {run}) or " `mdctr runs` lists them."
+    if run not in (known := registry.finished_runs()):
+        hint = did_you_mean(run, known) or " `mdctr runs` lists them."
         raise UserError(f'{registry.root}: there is no finished run "{run}".{hint}')
 
     def by_hand(history: list[Entry]) -> Entry | None:
@@ -64,6 +73,12 @@ def publish(job: Job, run: str) -> dict[str, Any]:
         return Entry("publish", run, date, ["published by hand"])
 
     return _changing(job, registry, by_hand)
+
+
+def _unnamed_runs(registry: Registry, history: list[Entry]) -> str:
+    """What a damaged entry is likely to have named."""
+    runs = sorted(set(registry.finished_runs()) - {entry.run for entry in history})
+    return f" Finished runs that no other entry names: {', '.join(runs)}." if runs else ""
 
 
 def _changing(

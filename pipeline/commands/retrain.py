@@ -47,7 +47,8 @@ def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False
             result = _result(registry, done)
             if result["promoted"] and live_in(history) != done.run:
                 since = f"its model has since given way to {live_in(history)}"
-                return result | _skipped(days, f"{since}; `mdctr publish` brings it back")
+                cure = "`mdctr publish` brings it back if it is whole, and --fresh trains another"
+                return result | _skipped(days, f"{since}; {cure}")
             if done.run and not done.goes_live and live_in(history) == done.run:
                 return result | _skipped(days, "its model has since been published by hand")
             return result
@@ -65,7 +66,7 @@ def retrain(job: Job, day: date | None, cold: bool = False, accept: bool = False
 
             model = open_live(registry.run_folder(live), cold) if live else None
             known = inputs.with_integers(scoring_columns(model).integers if model else ())
-            night = RetrainRun(job, days, known, registry, model, key)
+            night = RetrainRun(job, days, known, registry, model, key, None if model else live)
             if (entry := night.work(workers, cold, accept, seconds)) is None:
                 return _skipped(
                     days, "the live model has already trained on this day; try the next"

@@ -45,6 +45,6 @@ def comparison_lines(against: dict[str, Any] | None) -> list[str]:
         f"({against[key] - against[f'live_{key}']:+.4f} ± {figure(against[f'{key}_gain_error'])})"
         for key, name in (("auc", "AUC"), ("logloss", "log loss"))
     )
-    rows = counted(against["rows"], "held-out row")
+    rows = counted(against["rows"], "test row" if against.get("note") else "held-out row")
     line = f"Against the live model, on the same {rows}: {', '.join(figures)}."
     return [f"{line} {against.get('note', '')}".rstrip()]

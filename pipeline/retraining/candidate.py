@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from pipeline import stages
 from pipeline.artifacts.lineage import changes, signature
 from pipeline.artifacts.model import ModelFiles
@@ -17,6 +19,7 @@ from pipeline.publishing import gate, rules
 from pipeline.publishing.against import judge_against
 from pipeline.retraining.plan import match_domains
 from pipeline.stages import Profiled
+from pipeline.storage import Location
 from pipeline.training.launch import Workers
 from pipeline.training.spec import WarmStart
 
@@ -28,6 +31,7 @@ class Challenger:
     inputs: Inputs
     live: ModelFiles | None
     is_warm: bool
+    damaged: Location | None  # the live run, if its model cannot score
 
     def make(self, splits: Splits, workers: Workers, night: dict[str, Any]) -> None:
         run, job, parent = self.run, self.job, self.live if self.is_warm else None
@@ -52,13 +56,13 @@ class Challenger:
             return found
         old, seed = self.live.partition, self.job.train.seed
         same_aim = "domains" not in changes(self.live.lineage, signature(self.job, roles))
+        rows = found.partition.assign(sample), old.assign(sample)
         if same_aim and not (
             found.partition.count > 1
             and is_better(found.partition, old, sample, roles.features, roles.metadata, seed)
         ):
-            kept, notes = old, found.notes if found.partition.method == old.method else ()
+            kept, notes = old, found.notes if np.array_equal(*rows) else ()
         else:
-            rows = found.partition.assign(sample), old.assign(sample)
             kept = match_domains(found.partition, rows[0], old.count, rows[1])
             notes = (*found.notes, "The domains are new; those that carry on have kept their ids.")
         described = describe(kept, sample, roles.metadata)
@@ -86,11 +90,13 @@ class Challenger:
         """The gate's verdict, the `holds` that leave it to an operator, and the paired change."""
         live, failures = self.live, rules.at_chance(metrics)
         if live is None:
-            return gate.verdict(0, [], failures)
+            holds = rules.against_records(model, metrics, self.damaged) if self.damaged else []
+            return gate.verdict(0, [], failures) | {"holds": holds}
         parts = [part for part, _ in logs.slices("holdout")]
         verdict = judge_against(live, model, self.inputs.logs["train"], parts, logs.roles.reader)
         against = gate.paired_change(live.folder.parent.name, verdict["checks"], verdict["rows"])
-        holds, own = rules.new_columns(model, live), rules.own_metrics(live)
+        holds = rules.new_columns(model, live) + rules.new_label(model, live)
+        own = rules.own_metrics(live.folder.parent)
         if own is None or not rules.at_chance(own):  # any sound model is far ahead of a useless one
             holds += rules.implausible_gain(
                 against, rules.held_out_scores(own)["auc"] if own else 0

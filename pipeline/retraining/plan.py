@@ -31,7 +31,7 @@ _SIGNATURE_PARTS = {
 
 def why_unfit(live: ModelFiles, job: Job) -> str | None:
     """The reason, if there is one, that the live model's own state is no place to start from."""
-    if (metrics := own_metrics(live)) is None:
+    if (metrics := own_metrics(live.folder.parent)) is None:
         return f"{live.folder.parent / 'metrics.json'} is damaged, so the live model may be no good"
     if at_chance(metrics):
         return "the live model ranks no better than chance"

@@ -31,6 +31,7 @@ class RetrainRun:
     registry: Registry
     live: ModelFiles | None
     key: str  # of the job and the window's files
+    damaged: str | None = None  # the live run, if its model cannot score
 
     def work(
         self, workers: Workers, cold: bool, accept: bool, seconds: dict[str, float]
@@ -60,7 +61,7 @@ class RetrainRun:
 
     def _check_days(self, accept: bool, seconds: dict[str, float]) -> dict[str, list[str]]:
         with progress.stage("screen") as stage:
-            own = rules.own_metrics(self.live) if self.live else None
+            own = rules.own_metrics(self.live.folder.parent) if self.live else None
             is_judge = own is None or not rules.at_chance(own)  # of the days' labels
             live_auc = rules.held_out_scores(own)["auc"] if own and is_judge else None
             folder, roles = self.registry.root / "days", self.inputs.roles
@@ -111,7 +112,8 @@ class RetrainRun:
             progress.note(note)
         splits = {"train": train} | {name: slices(last, clear[name]) for name in held}
         night = {"date": today.date, "start": "cold" if why else "warm", "notes": notes}
-        Challenger(run, job, self.inputs, live, is_warm=not why).make(splits, workers, night)
+        damaged = self.registry.run_folder(self.damaged) if self.damaged else None
+        Challenger(run, job, self.inputs, live, not why, damaged).make(splits, workers, night)
         return run
 
 

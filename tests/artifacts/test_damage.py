@@ -116,13 +116,38 @@ def test_an_old_entry_that_is_damaged_is_listed_and_blocks_nothing(ads, harm):
     assert [rollback(ads)["live"], rollback(ads)["live"]] == [second, first]
 
 
+def test_rollback_never_steps_over_a_damaged_publication(ads):
+    first, second, third = (night(ads, day) for day in (1, 2, 3))
+    spoil(model_root(ads) / "registry/00000002.json")
+    assert [rollback(ads)["live"], rollback(ads)["live"]] == [second, first]
+    publish(ads, second)
+    spoil(model_root(ads) / "registry/00000006.json")
+    publish(ads, third)
+    with pytest.raises(UserError, match=r"00000006\.json.*mdctr publish"):
+        rollback(ads)
+
+
+def test_a_half_zeroed_network_without_checksums_does_not_load(tmp_path):
+    shutil.copytree((RUN / "model").url, tmp_path, dirs_exist_ok=True)
+    spoil(tmp_path / "network.safetensors", lambda text: text[:-900].ljust(len(text), b"\0"))
+    with pytest.raises(UserError, match=r"network\.safetensors: the file ends in zeros"):
+        Model.load(tmp_path)
+
+
+def test_runs_names_a_live_model_that_is_cut_short(ads):
+    run = Registry(model_root(ads)).run_folder(night(ads, 1))
+    assert list_runs(ads)["damaged"] is None
+    spoil(run / "model/embeddings.safetensors", HARMS["cut short"])
+    assert "embeddings.safetensors" in list_runs(ads)["damaged"]
+
+
 def test_a_last_entry_that_is_damaged_leaves_no_model_live_until_one_is_named(ads):
     first, second = night(ads, 1), night(ads, 2)
     spoil(model_root(ads) / "registry/00000002.json", lambda text: text.replace(b"01-02", b"01-01"))
     for attempt in (lambda: Model.load(str(model_root(ads))), lambda: rollback(ads)):
         with pytest.raises(UserError, match=f"00000002.json.*mdctr publish.*{first} was"):
             attempt()
-    assert list_runs(ads, 24)["too_old"]
+    assert list_runs(ads)["damaged"].endswith(f"no other entry names: {second}.")
     assert publish(ads, second)["live"] == second
     assert second in Model.load(str(model_root(ads))).location
 

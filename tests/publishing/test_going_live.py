@@ -76,6 +76,8 @@ def test_a_model_at_chance_is_kept_and_never_published(team, mdctr):
 def test_a_run_publishes_unless_told_not_to(team):
     held = team.run(publish=False)
     assert (held["outcome"], held["promoted"], team.live) == ("hold", False, None)
+    with pytest.raises(UserError, match="no model is published"):
+        Model.load(team.folder / "ads")
     assert (team.run()["promoted"], team.live) == (True, held["run"])
 
 
@@ -148,3 +150,11 @@ def test_a_column_that_starts_to_give_the_label_away_holds_the_night(team):
     assert (night["outcome"], team.live) == ("hold", live)
     assert "far more than a night gains" in night["reasons"][0]
     assert json.loads(json.dumps(night))["holdout"]["auc"] > 0.95
+
+
+def test_a_damaged_live_model_does_not_let_such_a_night_through(team):
+    live = team.live
+    (Path(Model.load(team.folder / "ads").location) / "network.safetensors").write_bytes(b"")
+    night = team.night(10, "features.categorical=[ad, shop]", fresh=True)
+    assert (night["outcome"], team.live) == ("hold", live)
+    assert ['"shop"' in night["reasons"][0], "far more" in night["reasons"][1]] == [True, True]

@@ -4,7 +4,7 @@ import pytest
 from pipeline.artifacts.lineage import changes
 from pipeline.artifacts.model import ModelFiles
 from pipeline.metrics.accumulator import MetricAccumulator
-from pipeline.publishing.rules import at_chance, implausible_gain
+from pipeline.publishing.rules import at_chance, implausible_gain, new_label
 from tests.stored import RUN
 
 
@@ -23,6 +23,20 @@ def test_random_scores_hardly_ever_pass_however_uneven_the_weights(spread):
 
 def test_a_modest_model_passes_and_an_inverted_one_does_not():
     assert all(passes(seed, 0.5, 0) and not passes(seed, -0.5, 0) for seed in range(20))
+
+
+def test_few_clicks_are_pooled_with_the_validation_rows_and_named_as_the_cause():
+    few, many = ({"rows": rows, "auc": 0.62, "click_rate": 0.01} for rows in (3_000, 90_000))
+    assert "too few clicks" in at_chance({"test": few})[0]
+    assert not at_chance({"test": few, "valid": {**few}})
+    assert "too few" not in at_chance({"test": many | {"auc": 0.5}, "valid": many})[0]
+
+
+def test_a_night_with_another_label_is_held():
+    live, new = ModelFiles.open(RUN), ModelFiles.open(RUN)
+    assert new_label(new, live) == []
+    new.lineage["signature"]["data"]["label"] = "bought"
+    assert new_label(new, live) == ['it predicts "bought", and the live model "click"']
 
 
 def test_rows_of_one_class_give_way_to_the_validation_rows():
