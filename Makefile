@@ -6,7 +6,7 @@ FBGEMM ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo fbgemm-gpu || echo fbgem
 REQUIREMENTS := import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
 	print(*sum(project["optional-dependencies"].values(), project["dependencies"]), sep="\n")
 
-.PHONY: setup lock demo test test-gpu lint benchmarks docs
+.PHONY: setup lock demo test test-slow test-all test-gpu lint benchmarks docs
 
 setup: .venv/installed
 
@@ -32,7 +32,12 @@ demo: setup
 	@$(BIN)/mdctr demo
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not slow'
+
+test-slow: setup
+	$(BIN)/pytest -m slow
+
+test-all: test test-slow
 
 # The acceptance test on a machine with GPUs. It fails, and does not skip, where there is none.
 test-gpu: setup

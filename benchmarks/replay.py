@@ -33,7 +33,7 @@ def synthetic_nights(bench: Bench) -> list[dict[str, Any]]:
         live = None
         for day in range(WINDOW + NIGHTS - 1):
             night, date = day - WINDOW + 1, synthetic.FIRST_DAY + timedelta(day)
-            synthetic.write_day(logs, _day(day, night), date)
+            synthetic.write_day(logs, [_day(day, night)], date)
             if night < 0:
                 continue
             if night == KILLED:

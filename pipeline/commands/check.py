@@ -26,7 +26,7 @@ SAMPLE_CHUNKS = 4
 
 
 def check_job(job: Job) -> dict[str, Any]:
-    """Ids are counted in a few pieces and scaled up, so tables of a large log are estimates."""
+    """Ids are counted in a few chunks and scaled up, so tables of a large log are estimates."""
     with progress.stage("scan") as stage:
         inputs = open_inputs(job)
         preflight(job.train)

@@ -1,4 +1,4 @@
-"""Which rows train, validate and test: a split is a list of slices of the logs' pieces."""
+"""Which rows train, validate and test: a split is a list of slices of the logs' chunks."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -45,7 +45,7 @@ class Slice:
 
 
 Splits = Mapping[str, Sequence[Slice]]
-Visit = tuple[Chunk, list[tuple[str, int, Range]]]  # a piece, and (split, index in it, range)s
+Visit = tuple[Chunk, list[tuple[str, int, Range]]]  # a chunk, and (split, index in it, range)s
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Reader:
         return next(self.visit((part.chunk, [("", 0, part.keep)])))[2]
 
     def visit(self, visit: Visit) -> Iterator[tuple[str, int, pa.Table, np.ndarray]]:
-        """Reads a piece once: each slice's split, index, rows and their ordinals in the log."""
+        """Reads a chunk once: each slice's split, index, rows and their ordinals in the log."""
         chunk, wanted = visit
         rows = read(chunk, self.columns)
         ordinals = np.arange(chunk.start, chunk.start + len(rows))
@@ -87,13 +87,13 @@ def spread(parts: Sequence[Slice], most: int) -> Sequence[Slice]:
 
 
 def visits(splits: Splits) -> list[Visit]:
-    """Slices by piece, so that a pass reads each piece once."""
-    by_piece: dict[int, Visit] = {}
+    """Slices by chunk, so that a pass reads each chunk once."""
+    by_chunk: dict[int, Visit] = {}
     for split, parts in splits.items():
         for index, part in enumerate(parts):
-            visit = by_piece.setdefault(id(part.chunk), (part.chunk, []))
+            visit = by_chunk.setdefault(id(part.chunk), (part.chunk, []))
             visit[1].append((split, index, part.keep))
-    return list(by_piece.values())
+    return list(by_chunk.values())
 
 
 def expected_rows(parts: Sequence[Slice]) -> float:

@@ -119,13 +119,7 @@ def write_log(
             _generate(design, size, day, part, when, (part / parts, (part + 1) / parts))
             for part, size in enumerate(_shares(day_rows, parts))
         )
-        _write_parts(folder, tables, when)
-
-
-def write_day(folder: Location, table: pa.Table, day_date: date) -> None:
-    """Writes a table as one day of a log, in place of that day's earlier parts."""
-    starts = range(0, _file_count(len(table)) * FILE_ROWS, FILE_ROWS)
-    _write_parts(folder, (table.slice(start, FILE_ROWS) for start in starts), day_date)
+        write_day(folder, tables, when)
 
 
 def _file_count(rows: int) -> int:
@@ -136,7 +130,8 @@ def _shares(total: int, parts: int) -> list[int]:
     return [total // parts + (part < total % parts) for part in range(parts)]
 
 
-def _write_parts(folder: Location, tables: Iterable[pa.Table], when: date) -> None:
+def write_day(folder: Location, tables: Iterable[pa.Table], when: date) -> None:
+    """Writes one day of a log, a file for each table, in place of that day's earlier parts."""
     day = folder / f"date={when.isoformat()}"
     for earlier in day.children():
         if earlier.name == "_SUCCESS" or earlier.name.startswith("part-"):

@@ -175,7 +175,7 @@ def _valid_again(
 
 
 def _first_rates(train: Sequence[Slice], label: str, size: int) -> np.ndarray:
-    """From the labels of a few pieces. A poor guess costs time or sample size, and adds no bias."""
+    """From the labels of a few chunks. A poor guess costs time or sample size, and adds no bias."""
     rate = 1.25 * size / expected_rows(train)
     if rate >= 1:
         return np.ones(2)

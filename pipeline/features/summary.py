@@ -31,7 +31,7 @@ def text_columns(rows: pa.Table, columns: Columns) -> set[str]:
 
 @dataclass(frozen=True)
 class Summariser:
-    """What to summarise. Called in a task, with that task's share of the pieces."""
+    """What to summarise. Called in a task, with that task's share of the chunks."""
 
     reader: Reader
     groups: Sequence[FeatureGroup]

@@ -1,6 +1,6 @@
 """Metrics from sums that merge across tasks, so memory does not grow with the rows.
 
-Rows are tallied in bins of the logit 0.0005 wide. Only AUC feels the bins: two rows in one bin
+Rows are counted in bins of the logit 0.0005 wide. Only AUC feels the bins: two rows in one bin
 count as tied, which moves it by about 1e-6.
 """
 

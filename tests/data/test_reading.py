@@ -142,7 +142,7 @@ def test_only_the_needed_columns_are_fetched(tmp_path):
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(st.lists(st.lists(st.integers(0, 9) | st.integers(0, 4_000_000), max_size=5), max_size=6))
-def test_pieces_cover_every_row_once_and_in_order(sizes):
+def test_chunks_cover_every_row_once_and_in_order(sizes):
     files = [LogFile(Location(f"/{index}"), 1, "") for index in range(len(sizes))]
     position = 0
     for chunk in chunks.cut(zip(files, sizes, strict=True)):
@@ -157,7 +157,7 @@ def test_pieces_cover_every_row_once_and_in_order(sizes):
     assert position == sum(map(sum, sizes))
 
 
-def test_many_tiny_files_share_pieces(tmp_path):
+def test_many_tiny_files_share_chunks(tmp_path):
     for index in range(600):
         pq.write_table(pa.table({"n": [index]}), tmp_path / f"part-{index}")
     assert len(log_at(tmp_path).chunks) == 2

@@ -56,8 +56,7 @@ def test_a_log_is_written_as_dated_folders_of_bounded_files_in_time_order(tmp_pa
         assert {f"date={t.date()}" for t in table["shown_at"].to_pylist()} == {file.parent.name}
 
 
-def test_writing_a_day_again_leaves_none_of_its_old_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(synthetic, "FILE_ROWS", 200)
-    for rows in (900, 300):
-        synthetic.write_day(Location.of(tmp_path), generate(DEMO, rows), date(2026, 1, 1))
+def test_writing_a_day_again_leaves_none_of_its_old_rows(tmp_path):
+    for files in (9, 3):
+        synthetic.write_day(Location.of(tmp_path), [generate(DEMO, 100)] * files, date(2026, 1, 1))
     assert len(pq.read_table(tmp_path)) == 300

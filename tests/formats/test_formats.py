@@ -41,7 +41,9 @@ def test_the_history_goes_on_with_a_warm_night(release, cluster, tmp_path):
     (file,) = release.glob("ads/runs/*/job.yaml")
     job = load_job(file, [f"output={tmp_path}", f"data.train={tmp_path}/logs", "train.workers=1"])
     day = synthetic.FIRST_DAY + timedelta(1)
-    synthetic.write_day(Location.of(tmp_path / "logs"), synthetic.generate(DESIGN, 20_000, 1), day)
+    synthetic.write_day(
+        Location.of(tmp_path / "logs"), [synthetic.generate(DESIGN, 20_000, 1)], day
+    )
     night = retrain(job, day)
     assert (night["night"]["start"], night["promoted"]) == ("warm", True)
     assert [entry["date"] for entry in list_runs(job)["runs"]] == ["2026-01-01", "2026-01-02"]

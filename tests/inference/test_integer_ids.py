@@ -57,7 +57,7 @@ def test_a_night_goes_on_from_the_live_models_integers(tmp_path):
     shutil.copytree(RELEASE / "ads", tmp_path / "ads")
     job = load_job(JOB, [f"output={tmp_path}", f"data.train={tmp_path}/logs", "train.workers=1"])
     day = synthetic.FIRST_DAY + timedelta(1)
-    synthetic.write_day(Location.of(tmp_path / "logs"), spelt(ROWS), day)
+    synthetic.write_day(Location.of(tmp_path / "logs"), [spelt(ROWS)], day)
     night = retrain(job, day)
     assert (night["night"]["start"], night["promoted"]) == ("warm", True)
     encoder = ModelFiles.open(Location.of(tmp_path / "ads")).encoder()

@@ -19,7 +19,7 @@ def rows(request):
     )
 
 
-def test_merged_tallies_agree_with_scikit_learn(rows):
+def test_merged_accumulators_agree_with_scikit_learn(rows):
     accumulator = MetricAccumulator()
     for part in np.array_split(np.arange(len(rows[0])), 7):
         accumulator.merge(MetricAccumulator.of(*(array[part] for array in rows)))

@@ -32,7 +32,7 @@ class Team:
             )
             rows = {"ad": ad, "noise": noise, "shop": shop, "watched": watched, "click": click}
             rows["at"] = np.datetime64(f"2026-01-{day:02}") + np.arange(8_000).astype("m8[s]")
-            write_day(Location.of(folder / "logs"), pa.table(rows), date(2026, 1, day))
+            write_day(Location.of(folder / "logs"), [pa.table(rows)], date(2026, 1, day))
 
     def job(self, *overrides):
         settings = {

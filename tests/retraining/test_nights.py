@@ -31,7 +31,7 @@ class Nights:
         rows = synthetic.generate(DESIGN, ROWS, day)
         if flip:
             rows = rows.drop_columns("click").append_column("click", [1 - rows["click"].to_numpy()])
-        synthetic.write_day(Location.of(self.logs), rows, self.date(day))
+        synthetic.write_day(Location.of(self.logs), [rows], self.date(day))
 
     def date(self, day):
         return synthetic.FIRST_DAY + timedelta(day)
@@ -152,7 +152,7 @@ def test_a_changed_feature_a_malformed_day_and_one_of_shuffled_labels(nights, ca
     (nights.logs / f"date={nights.date(7)}" / "part-9.parquet").write_bytes(b"PAR1 cut short")
     shuffled = synthetic.generate(DESIGN, ROWS, 8)
     shuffled = shuffled.drop_columns("click").append_column("click", shuffled["click"][::-1])
-    synthetic.write_day(Location.of(nights.logs), shuffled, nights.date(8))
+    synthetic.write_day(Location.of(nights.logs), [shuffled], nights.date(8))
     changed = (
         "features.categorical=[user_id, ad_id, tags, user_segment]",
         "features.text=ad_category",

@@ -1,4 +1,4 @@
-"""Cuts a log into pieces: the rows that one task reads."""
+"""Cuts a log into chunks: the rows that one task reads."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -36,11 +36,11 @@ class Chunk:
 
 
 def cut(files: Iterable[tuple[LogFile, Sequence[int]]]) -> Iterator[Chunk]:
-    """Pieces that cover each row once, in order, given the rows in each file's row groups."""
+    """Chunks that cover each row once, in order, given the rows in each file's row groups."""
     spans: list[Span] = []
     start = rows = 0
     for span in (span for file, groups in files for span in _spans(file, groups)):
-        # A span joins the piece if that brings it nearer to the size wanted.
+        # A span joins the chunk if that brings it nearer to the size wanted.
         if spans and (rows + span.rows / 2 > CHUNK_ROWS or len(spans) == CHUNK_FILES):
             yield Chunk(tuple(spans), start)
             spans, start, rows = [], start + rows, 0

@@ -1,4 +1,4 @@
-"""Reads a piece of a log: as the canonical table, or as it is stored."""
+"""Reads a chunk of a log: as the canonical table, or as it is stored."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ DICTIONARY_ROWS = 10_000
 
 
 def read(chunk: Chunk, columns: Columns) -> pa.Table:
-    """The piece's canonical table, in one chunk. A feature that a file lacks is null there."""
+    """The chunk's canonical table, in contiguous arrays. A feature that a file lacks is null there."""
     names = tuple(conversion.source for conversion in conversions(columns))
     tables = _fetch_all(chunk, names)
     alike = all(table.schema.equals(tables[0].schema) for table in tables)

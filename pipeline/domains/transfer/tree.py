@@ -154,7 +154,7 @@ def refined(branch: Branch, points: Points, means: np.ndarray) -> Branch:
 def _grafted(cell: int, rows: Points, gains: np.ndarray) -> Branch:
     """Sends values that clearly belong in another cell there.
 
-    A small domain is cut up by the splits above it, into pieces too small to be found alone.
+    A small domain is cut up by the splits above it, into parts too small to be found alone.
     """
     best: Branch = cell
     best_gain = 0.0
