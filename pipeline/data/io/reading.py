@@ -20,7 +20,7 @@ DICTIONARY_ROWS = 10_000
 
 
 def read(chunk: Chunk, columns: Columns) -> pa.Table:
-    """The chunk's canonical table, in contiguous arrays. A feature that a file lacks is null there."""
+    """The chunk's canonical table, contiguous. A feature that a file lacks is null there."""
     names = tuple(conversion.source for conversion in conversions(columns))
     tables = _fetch_all(chunk, names)
     alike = all(table.schema.equals(tables[0].schema) for table in tables)
