@@ -18,6 +18,8 @@ from pipeline.metrics.formulas import sigmoid
 
 FEW_FEATURES = 8  # so many can be compared, whether or not they differ between domains
 FALSE_DISCOVERY_RATE = 0.2  # high, since a needless feature costs less than a missing one
+_LEAST_RELATIVE_SCORE = 0.15
+_CERTAIN_SCORE = 4.5  # standard deviations
 _SHRINKAGE = 2.0  # in Σ p(1 − p): a token with hardly a click in a cell counts for little
 
 
@@ -42,11 +44,13 @@ def screen_features(
     inputs = [x for x, kept in zip(features, predictive, strict=True) if kept]
     logits = pooled_logits(sparse.hstack([*inputs, main_effects], "csr"), labels, slice(None))
     scores = interactions(features, terms, levels, labels, logits)
-    interacting = benjamini_hochberg(len(terms) * special.ndtr(-scores))
+    # Beside a far stronger interaction, a doubtful one adds more noise than signal.
+    notable = scores >= min(_LEAST_RELATIVE_SCORE * scores.max(), _CERTAIN_SCORE)
+    interacting = notable & benjamini_hochberg(len(terms) * special.ndtr(-scores))
     # An interaction too faint for the test is likeliest in a feature that has a main effect.
-    compared = interacting.copy()
+    likely, compared = interacting | (notable & predictive), interacting.copy()
     ranked = np.argsort(-scores, kind="stable")
-    compared[ranked[(interacting | predictive)[ranked]][:FEW_FEATURES]] = True
+    compared[ranked[likely[ranked]][:FEW_FEATURES]] = True
     compared[ranked[0]] = True  # so that a partition can be had when one is insisted on
     return Screening(interacting, compared, compared | predictive)
 

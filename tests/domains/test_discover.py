@@ -252,6 +252,7 @@ def test_the_best_column_is_the_one_that_carries_the_domains(demo):
     assert (partition.columns.ids, partition.count) == (("site",), 24)
 
 
+@pytest.mark.slow
 def test_a_new_partition_replaces_the_old_only_when_it_is_measurably_better(planted, found):
     tonight = planted("demo", part=1)
     new, old = tonight.discover().partition, found.partition

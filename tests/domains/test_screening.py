@@ -20,7 +20,7 @@ from pipeline.domains.tokens import indicators
 METADATA = Columns(("site", "device"), names=("site", "device"))
 
 
-def wide_log(design, ids, numbers, rows=30_000):
+def wide_log(design, ids, numbers, rows=30_000, predictive=10):
     """A sample, its features and its domains. Only `category` differs, and has no main effect."""
     rng = np.random.default_rng(7)
     site, device, category = (rng.integers(size, size=rows) for size in (4, 2, 30))
@@ -30,7 +30,7 @@ def wide_log(design, ids, numbers, rows=30_000):
     logits = effects[truth, category] + 0.4 * site + 0.5 * (site == device) - 1.5
     of_ids = {f"i{n}": rng.integers((2, 10, 25, 200, 5000)[n % 5], size=rows) for n in range(ids)}
     of_numbers = {f"n{n}": rng.normal(size=rows) for n in range(numbers)}
-    logits += 0.2 * sum(list(of_numbers.values())[:10])  # alike in all domains
+    logits += 0.2 * sum(list(of_numbers.values())[:predictive])  # alike in all domains
     columns = {"site": site, "device": device, "category": category} | of_ids | of_numbers
     table = pa.table(columns | {"click": logits + rng.logistic(size=rows) > 0})
     features = Columns(("category", *of_ids), numbers=tuple(of_numbers))
@@ -55,6 +55,13 @@ def test_other_features_neither_hide_domains_nor_make_any(design, ids, numbers):
     sample, features, truth = wide_log(design, ids, numbers)
     partition = discover(sample, features, METADATA, Domains(), seed=0).partition
     assert partition.count == truth.max() + 1
+    assert adjusted_mutual_info_score(truth, partition.assign(sample)) == pytest.approx(1)
+
+
+@pytest.mark.slow
+def test_many_features_that_act_alike_in_all_domains_hide_none():
+    sample, features, truth = wide_log("grid", 0, 100, predictive=100)
+    partition = discover(sample, features, METADATA, Domains(), seed=0).partition
     assert adjusted_mutual_info_score(truth, partition.assign(sample)) == pytest.approx(1)
 
 

@@ -54,9 +54,7 @@ class CrossValidator:
     """Cross-validates a model with a set of weights for each domain on top of the pooled model."""
 
     def __init__(self, data: DiscoveryData) -> None:
-        entries = max(data.rows.x.nnz, data.inputs.nnz / 2)  # the pooled model is fitted less often
-        affordable = int(VALIDATED_ENTRIES * len(data.rows) / entries)
-        self.rows = rows = data.rows[: min(VALIDATED_ROWS, max(affordable, 20_000))]
+        self.rows = rows = data.rows[: _affordable_rows(data)]
         inputs = data.inputs[: len(rows)]
         self.training, self.held_out, self._splits = [], [], []
         for fold in range(FOLDS):
@@ -91,6 +89,13 @@ class CrossValidator:
                 change = losses - log_loss(before + shrinkage * own, test.labels)
                 total += np.bincount(test.segments, change, SEGMENTS)
         return saved[saved.sum(1).argmax()]
+
+
+def _affordable_rows(data: DiscoveryData) -> int:
+    """The domains' weights are fitted for every candidate, and the pooled model once a fold."""
+    budget = VALIDATED_ENTRIES * len(data.rows)
+    of_domains, of_pooled = budget // data.rows.x.nnz, 2 * budget // data.inputs.nnz
+    return min(VALIDATED_ROWS, max(of_domains, 20_000), max(of_pooled, 60_000))
 
 
 def _intercepts(rows: EncodedRows, domains: np.ndarray, count: int) -> np.ndarray:
