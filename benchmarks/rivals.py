@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.workloads import ROOT, THREADS_APART, Bench, mdctr, timed
 from pipeline import load_job
-from pipeline.domains.mmc.xing import map_to_refs, xing_metric
+from pipeline.domains.mmc.xing import scatter_matrix, xing_metric
 
 PEERS = ROOT / "benchmarks" / "peers"
 PEER_PYTHON = ROOT / "benchmarks" / ".peers" / "bin" / "python"
@@ -90,7 +90,7 @@ def solver(bench: Bench, pairs: int = 20_000, dimensions: int = 64) -> dict[str,
 
     def objective(metric: np.ndarray) -> float:
         lengths = np.sqrt(np.maximum(((different @ metric) * different).sum(1), 0))
-        return float(lengths.sum() / np.sqrt((map_to_refs(similar, ridge=0) * metric).sum()))
+        return float(lengths.sum() / np.sqrt((scatter_matrix(similar, ridge=0) * metric).sum()))
 
     started = time.perf_counter()
     factor = xing_metric(similar, different)

@@ -176,7 +176,8 @@ class Domains(Section):
     loss: Literal["logloss", "error"] = "logloss"
     """The loss in the `mmc` metric's difference test. The paper uses `error`."""
     sample_rows: int = Field(500_000, ge=1_000, le=MAX_COUNT)
-    """The most training rows that discovery looks at. Clicks fill up to half of them."""
+    """The most training rows that domains are found on. Clicks fill up to half of them. A
+    column's rare values are placed by all rows."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

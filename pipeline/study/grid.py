@@ -14,6 +14,7 @@ from pipeline.domains.discover import best_column, discover
 from pipeline.domains.partition import Partition
 from pipeline.errors import UserError
 from pipeline.stages import Profiled
+from pipeline.stages.partition import sum_over_log
 from pipeline.training.launch import Workers
 from pipeline.training.start import start_workers
 
@@ -70,7 +71,8 @@ def _partition(
             given = Columns(ids=(column,) if column else ())
             return discover(sample, features, given, Domains(column=column), seed).partition
         settings = job.domains.model_copy(update={"metric": method})
-        return discover(sample, features, metadata, settings, seed, stages.on_ray).partition
+        on_cluster = stages.on_ray, partial(sum_over_log, logs)
+        return discover(sample, features, metadata, settings, seed, *on_cluster).partition
 
     return Partition.from_json(run.once(f"{method}-{seed}", lambda: find().to_json(), lambda _: ""))
 
