@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.services import sheltered_home
 from pipeline.runtime.allocator import keep_freed_memory
-from pipeline.runtime.private_ray import PRIVATE_ENVIRONMENT, private_ray
+from pipeline.runtime.private_ray import PRIVATE_ENVIRONMENT, private_ray, private_trainer
 
 
 def ray() -> None:
@@ -34,12 +34,12 @@ def _empty_job(folder: str, is_private: bool = False) -> None:
     from ray.train import RunConfig, get_dataset_shard
     from ray.train.torch import TorchTrainer
 
-    from pipeline.training.ray_train import OneMachineConfig, OneMachineTrainer
+    from pipeline.training.ray_train import NoProcessGroupConfig
 
-    (OneMachineTrainer if is_private else TorchTrainer)(
+    (private_trainer() if is_private else TorchTrainer)(
         lambda: next(iter(get_dataset_shard("train").iter_batches())),
         datasets={"train": ray.data.range(1_000)},
-        torch_config=OneMachineConfig(folder=folder),
+        torch_config=NoProcessGroupConfig(),
         run_config=RunConfig(storage_path=folder),
     ).fit()
 

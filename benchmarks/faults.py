@@ -27,14 +27,14 @@ VICTIMS = {
     "profile": ("reader", "node", "driver"),
     "partition": ("reader", "driver"),
     "upload": ("worker", "node", "driver"),
-    "train": ("worker", "node", "feed", "controller", "driver", "cluster"),
+    "train": ("worker", "node", "coordinator", "controller", "driver", "cluster"),
     "export": ("driver",),
     "evaluate": ("reader", "node", "driver"),
 }
 TITLES = {
-    "reader": ("ray::ReadLogs", "ray::IDLE"),
+    "reader": ("ray::ReadLogs", "ray::_map_task", "ray::IDLE"),
     "worker": ("ray::RayTrainWorker",),
-    "feed": ("ray::DataCoordinator",),
+    "coordinator": ("ray::DataCoordinator",),
     "controller": ("ray::TrainController",),
 }
 

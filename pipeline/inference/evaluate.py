@@ -1,14 +1,18 @@
-"""The evaluate stage: the exported model's metrics over every row of the held-out splits."""
+"""The evaluate stage: the exported model's metrics over every row of the held-out splits.
+
+Ray Data reads and scores the rows. Tasks then reduce runs of scored blocks to sums, which the
+driver merges, and to buckets of whole groups for GAUC. One scoring serves both.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
-import ray
+import pyarrow as pa
 
-from pipeline import progress
 from pipeline.config.job import MAX_DOMAINS
 from pipeline.data.columns import NULL_KEY, id_of
 from pipeline.data.hashing import mix
@@ -21,7 +25,8 @@ from pipeline.metrics.accumulator import (
     group_areas,
     logit_bins,
 )
-from pipeline.runtime.passes import bundled, map_tasks, map_to_refs, unpack
+from pipeline.runtime.datasets import map_blocks, read_blocks, stream
+from pipeline.runtime.passes import bundle_size, fetch, map_to_refs
 
 BUCKET_ROWS = 1 << 20  # GAUC needs each group's rows together, so rows meet in buckets by group
 LARGE_GROUP_ROWS = 5_000
@@ -39,18 +44,21 @@ def evaluate(
     """`splits` gives each slice with its rows. Metrics come back by split."""
     rows = sum(count for parts in splits.values() for _, count in parts)
     buckets = -(-rows // BUCKET_ROWS) if group else 0
-    tasks = bundled(visits({name: [part for part, _ in parts] for name, parts in splits.items()}))
+    names = list(splits)
+    chunks = visits({name: [part for part, _ in parts] for name, parts in splits.items()})
+    held_out = read_blocks(partial(_read, reader, names), chunks)
+    blocks = stream(map_blocks(held_out, partial(_score, scorer, group)), len(chunks))
+    runs = iter(lambda: list(islice(blocks, bundle_size(len(chunks)))), [])
+
     accumulators: dict[str, MetricAccumulator] = defaultdict(MetricAccumulator)
     by_task = []
-    work = _Score(scorer, reader, group, buckets)
-    for done, (metrics_ref, *bucket_refs) in enumerate(map_to_refs(work, tasks, 1 + buckets), 1):
-        progress.update(f"{done / len(tasks):.0%}")
-        for split, accumulator in unpack(metrics_ref).items():
+    for sums, *bucket_refs in map_to_refs(partial(_reduce, names, buckets), runs, 1 + buckets):
+        for split, accumulator in fetch(sums).items():
             accumulators[split].merge(accumulator)
         by_task.append(bucket_refs)
     grouped: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((MAX_DOMAINS + 1, 2)))
-    for sums in map_tasks(_sum_groups, list(zip(*by_task, strict=True))) if buckets else ():
-        for split, part in sums.items():
+    for (sums,) in map_to_refs(lambda *parts: [_sum_groups(parts)], zip(*by_task, strict=True)):
+        for split, part in fetch(sums).items():
             grouped[split] += part
 
     def gauc(split: str, row: int) -> dict[str, float | None]:
@@ -70,35 +78,46 @@ def evaluate(
     }
 
 
-@dataclass(frozen=True)
-class _Score:
-    scorer: Scorer
-    reader: Reader
-    group: str | None
-    buckets: int
+def _read(reader: Reader, splits: Sequence[str], visit: Visit) -> pa.Table:
+    """A chunk's held-out rows, each with the index of its `split`."""
+    parts = [
+        rows.append_column("split", [np.full(len(rows), splits.index(split), np.uint8)])
+        for split, _, rows, _ in reader.visit(visit)
+    ]
+    return pa.concat_tables(parts).combine_chunks()
 
-    def __call__(self, task: Sequence[Visit]) -> list[dict[str, Any]]:
-        """Tallies by split, then for each bucket its scored rows by split."""
-        accumulators: dict[str, MetricAccumulator] = defaultdict(MetricAccumulator)
-        scored = defaultdict(list)
-        for visit in task:
-            for split, _, rows, _ in self.reader.visit(visit):
-                logits, domains = self.scorer(rows)
-                labels, weights = self.scorer.outcomes(rows)
-                accumulators[split].merge(MetricAccumulator.of(logits, labels, weights, domains))
-                if self.group:
-                    groups = rows[id_of(self.group)].to_numpy()
-                    part = np.rec.fromarrays([groups, logits, weights, labels, domains], _SCORED)
-                    scored[split].append(part[groups != NULL_KEY])
-        dealt = {split: self._deal(np.concatenate(parts)) for split, parts in scored.items()}
-        buckets = ({split: dealt[split][index] for split in dealt} for index in range(self.buckets))
-        return [accumulators, *buckets]
 
-    def _deal(self, scored: np.ndarray) -> list[np.ndarray]:
-        scored = compacted(scored)
-        homes = (mix(scored["group"].copy()) % np.uint64(self.buckets)).astype(np.int64)
-        ends = np.cumsum(np.bincount(homes, minlength=self.buckets))[:-1]
-        return np.split(scored[np.argsort(homes)], ends)
+def _score(scorer: Scorer, group: str | None, rows: pa.Table) -> pa.Table:
+    logits, domains = scorer(rows)
+    labels, weights = scorer.outcomes(rows)
+    scored = {"logit": logits, "weight": weights, "label": labels, "domain": domains}
+    groups = {"group": rows[id_of(group)]} if group else {}
+    return pa.table({"split": rows["split"], **scored, **groups})
+
+
+def _reduce(splits: Sequence[str], buckets: int, *blocks: pa.Table) -> list[dict[str, Any]]:
+    """Accumulators by split, then for each bucket its scored rows by split."""
+    accumulators: dict[str, MetricAccumulator] = defaultdict(MetricAccumulator)
+    scored = defaultdict(list)
+    for block in filter(len, blocks):
+        for index in block["split"].unique().to_pylist():
+            split, kept = splits[index], block["split"].to_numpy() == index
+            rows = {name: block[name].to_numpy()[kept] for name in block.column_names}
+            outcome = rows["logit"], rows["label"], rows["weight"], rows["domain"]
+            accumulators[split].merge(MetricAccumulator.of(*outcome))
+            if buckets:
+                part = np.rec.fromarrays([rows[name] for name in _SCORED.names or ()], _SCORED)
+                scored[split].append(part[rows["group"] != NULL_KEY])
+    dealt = {split: _by_bucket(np.concatenate(parts), buckets) for split, parts in scored.items()}
+    by_bucket = ({split: dealt[split][index] for split in dealt} for index in range(buckets))
+    return [accumulators, *by_bucket]
+
+
+def _by_bucket(scored: np.ndarray, buckets: int) -> list[np.ndarray]:
+    scored = compacted(scored)
+    homes = (mix(scored["group"].copy()) % np.uint64(buckets)).astype(np.int64)
+    ends = np.cumsum(np.bincount(homes, minlength=buckets))[:-1]
+    return np.split(scored[np.argsort(homes)], ends)
 
 
 def compacted(scored: np.ndarray) -> np.ndarray:
@@ -114,11 +133,11 @@ def compacted(scored: np.ndarray) -> np.ndarray:
     return np.concatenate([scored[~is_large], merged])
 
 
-def _sum_groups(refs: Sequence[ray.ObjectRef]) -> dict[str, np.ndarray]:
+def _sum_groups(bucket: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
     """By split: (weighted AUCs, weights) summed for each domain, and in the last row for all."""
     parts: dict[str, list[np.ndarray]] = defaultdict(list)
-    for ref in refs:
-        for split, scored in unpack(ref).items():
+    for by_split in bucket:
+        for split, scored in by_split.items():
             parts[split].append(scored)
     sums = {}
     for split, arrays in parts.items():

@@ -1,14 +1,15 @@
 """Writes a log back with new columns, into a folder that never looks complete before it is.
 
+Ray Data reads a block of rows for each part, and a second operator adds the columns and writes it.
 Until the end the folder holds `INCOMPLETE`, which is no parquet and so stops any reader of the
 folder. Parts wait under `_temporary/`, and the same command again keeps the finished ones,
 with what was counted in them.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -28,6 +29,7 @@ from pipeline.storage.documents import DamagedFile, parsing
 
 MARKER = "INCOMPLETE"
 STAGING = "_temporary"
+_COUNTS = pa.schema({"name": pa.string(), "count": pa.int64()})
 
 # From a canonical table to the new columns, and any counts to be summed over the log.
 Compute = Callable[[pa.Table], tuple[Sequence[np.ndarray], Counter[str]]]
@@ -74,20 +76,25 @@ class PredictionWriter:
 
     def write(self, log: Log, compute: Compute) -> Counter[str]:
         """Returns the sum of the counts, with those that an interrupted command has left."""
-        from pipeline.runtime.passes import map_tasks
+        from pipeline.runtime.datasets import map_blocks, read_blocks, stream
+        from pipeline.runtime.passes import fetch
 
         folder, staging = self.folder, self.folder / STAGING
         (folder / MARKER).write_json(_task(self.added_columns, log))
         done = {file.name for file in (*folder.children(), *staging.children())}
-        todo = [task for task in enumerate(log.chunks) if _part(task[0], 0) not in done]
         total: Counter[str] = Counter()
-        for number in range(len(log.chunks)):
-            if {_part(number, 0), _counts(number)} <= done:
-                with suppress(DamagedFile), parsing(file := staging / _counts(number)):
+        todo = []
+        for part in self._parts(log):
+            if part.file not in done:
+                todo.append(part)
+            elif _counts_file(part.file) in done:
+                with suppress(DamagedFile), parsing(file := staging / _counts_file(part.file)):
                     total.update(file.read_json())
         try:
-            for counts in map_tasks(partial(self._write_chunk, compute), todo) if todo else ():
-                total.update(counts)
+            if todo:
+                written = map_blocks(read_blocks(self._read, todo), partial(self._write, compute))
+                for ref in stream(written, len(todo)):
+                    total.update({row["name"]: row["count"] for row in fetch(ref).to_pylist()})
         except UserError:  # the input must change, so nothing here can be used again
             staging.remove()
             (folder / MARKER).remove()
@@ -100,26 +107,43 @@ class PredictionWriter:
         (folder / MARKER).remove()
         return total
 
-    def _write_chunk(self, compute: Compute, task: tuple[int, Chunk]) -> Counter[str]:
-        number, chunk = task
-        tables, reads = list(read_raw(chunk)), self.added_columns.reads
+    def _parts(self, log: Log) -> Iterator["_Part"]:
+        """One for each chunk. A block has one schema, so files that share none are kept apart."""
+        for number, chunk in enumerate(log.chunks):
+            groups = [chunk.spans] if self.schema is not None else [(span,) for span in chunk.spans]
+            for index, spans in enumerate(groups):
+                yield _Part(f"part-{number:06d}-{index:05d}.parquet", replace(chunk, spans=spans))
+
+    def _read(self, part: "_Part") -> pa.Table:
+        """The canonical columns, a struct of the `stored` ones, and the `file` that rows go to."""
+        tables, reads = list(read_raw(part.chunk)), self.added_columns.reads
         rows = [canonical(table, reads, str(file), fill=True) for file, table in tables]
-        added, counts = compute(pa.concat_tables(rows).combine_chunks())
-        if counts:
-            (self.folder / STAGING / _counts(number)).write_json(counts)
-        parts = [conform(table, self.schema) for _, table in tables]
-        if self.schema is not None:
-            parts = [pa.concat_tables(parts)]
-        stop = chunk.rows
-        for index, table in reversed(list(enumerate(parts))):  # part 0 marks the piece as done
-            start = stop - len(table)
-            for name, values in zip(self.added_columns.names, added, strict=True):
-                table = table.append_column(name, [values[start:stop]])
-            sink = pa.BufferOutputStream()
-            pq.write_table(table, sink, use_dictionary=_text_columns(table.schema))
-            (self.folder / STAGING / _part(number, index)).write_bytes(memoryview(sink.getvalue()))
-            stop = start
-        return counts
+        stored = pa.concat_tables(conform(table, self.schema) for _, table in tables)
+        field = pa.field("stored", pa.struct(stored.schema), metadata=stored.schema.metadata)
+        files = pa.DictionaryArray.from_arrays(np.zeros(len(stored), np.int8), [part.file])
+        block = pa.concat_tables(rows).combine_chunks().append_column("file", files)
+        return block.append_column(field, stored.to_struct_array())
+
+    def _write(self, compute: Compute, block: pa.Table) -> pa.Table:
+        """Writes the stored columns with the new ones, and returns what was counted."""
+        added, counts = compute(block.drop_columns(["stored", "file"]))
+        table = pa.Table.from_struct_array(block["stored"])
+        table = table.replace_schema_metadata(block.field("stored").metadata)
+        for name, values in zip(self.added_columns.names, added, strict=True):
+            table = table.append_column(name, [values])
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, use_dictionary=_text_columns(table.schema))
+        staging, file = self.folder / STAGING, block["file"][0].as_py()
+        if counts:  # first, as the part marks its rows as done
+            (staging / _counts_file(file)).write_json(counts)
+        (staging / file).write_bytes(memoryview(sink.getvalue()))
+        return pa.table({"name": list(counts), "count": list(counts.values())}, _COUNTS)
+
+
+@dataclass(frozen=True)
+class _Part:
+    file: str
+    chunk: Chunk
 
 
 def _text_columns(schema: pa.Schema) -> list[str]:
@@ -138,12 +162,10 @@ def _task(added_columns: AddedColumns, log: Log) -> dict[str, str]:
     }
 
 
-def _part(chunk: int, index: int) -> str:
-    return f"part-{chunk:06d}-{index:05d}.parquet"
-
-
-def _counts(chunk: int) -> str:
-    return f"counts-{chunk:06d}.json"
+def _counts_file(part: str) -> str:
+    """`counts-000007.json` for a chunk's first part, then `counts-000007-00001.json` and so on."""
+    number = part.removeprefix("part-").removesuffix(".parquet").removesuffix("-00000")
+    return f"counts-{number}.json"
 
 
 def _files(folder: Location) -> list[str]:

@@ -14,7 +14,7 @@ from joblib import cpu_count
 from pipeline import progress
 from pipeline.config.job import Train
 from pipeline.errors import RunError, UserError
-from pipeline.runtime.private_ray import init_ray, private_ray
+from pipeline.runtime.private_ray import init_ray, memory_limit, private_ray
 from pipeline.storage import Location
 
 WORKER_BYTES = 1 << 30  # a training process before it holds any table
@@ -98,10 +98,8 @@ def local_resources(settings: Train) -> WorkerResources:
 
 
 def within_container(resources: WorkerResources) -> WorkerResources:
-    """A local crew, with no more memory than its container may use. This imports Ray."""
-    from ray._common.utils import get_system_memory
-
-    return replace(resources, memory=get_system_memory() // resources.now)
+    """Local workers, with no more memory than their container may use. This imports Ray."""
+    return replace(resources, memory=memory_limit() // resources.now)
 
 
 def fit_resources(settings: Train, nodes: Sequence[Node]) -> WorkerResources:
@@ -148,13 +146,12 @@ def on_nodes(check: Callable[[], None], having: str = "memory") -> None:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+    from pipeline.runtime.passes import fetch
+
     task = ray.remote(num_cpus=0)(lambda: check())
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get(having)]
     places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes]
-    try:
-        ray.get([task.options(scheduling_strategy=place).remote() for place in places])
-    except RunError as error:
-        raise error.cause from None  # type: ignore[attr-defined]
+    fetch([task.options(scheduling_strategy=place).remote() for place in places])
 
 
 def _require_visible(paths: Sequence[str]) -> None:

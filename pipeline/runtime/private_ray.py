@@ -1,4 +1,8 @@
-"""A private Ray on this machine: on loopback, behind a token, and gone when the command ends."""
+"""A private Ray on this machine: on loopback, behind a token, and gone when the command ends.
+
+This is the only module that uses Ray's private names, and none of them touches a cluster that is
+joined. tests/runtime/test_ray_api.py lists them, and says which one a new release has changed.
+"""
 
 import logging
 import os
@@ -9,24 +13,27 @@ import signal
 import socket
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager
 from functools import partial
+from importlib import metadata
 from typing import Any
-from unittest.mock import DEFAULT, patch
 
 from pipeline import progress
 from pipeline.runtime import forkserver, reaper
 
 STORE_SHARE = 0.2  # of memory; Ray spills to disk beyond it
+BUDGET_SECONDS = 0.05
 # TorchRec is not among these, as a process that has touched CUDA cannot fork.
+PRELOADED_WITHOUT_RAY = ("pipeline.inference.model",)
 PRELOADED = (
     "ray.data",
     "pipeline.training.launch",
     "pipeline.training.ray_train",
-    "pipeline.inference.model",
+    *PRELOADED_WITHOUT_RAY,
 )
 
 PRIVATE_ENVIRONMENT = {
@@ -56,7 +63,7 @@ def private_ray(cpus: int, gpus: int = 0) -> Iterator[str]:
     """Yields the cluster's folder, which goes when it does."""
     with ExitStack() as cleanup:
         scratch = cleanup.enter_context(_scratch())
-        cleanup.enter_context(patch.dict(os.environ, PRIVATE_ENVIRONMENT | _ONE_NODE))
+        cleanup.enter_context(_environment(PRIVATE_ENVIRONMENT | _ONE_NODE))
         group, python = cleanup.enter_context(_fork_server(f"{scratch}/forks"))
         cleanup.enter_context(_reaped(group, scratch))
 
@@ -64,14 +71,16 @@ def private_ray(cpus: int, gpus: int = 0) -> Iterator[str]:
         from ray._private import node, ray_constants, services
 
         if ray_constants.ENABLE_RAY_CLUSTER:  # read once, if Ray was imported earlier
-            cleanup.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+            cleanup.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        ray._config.initialize("")  # and so is the mode of authentication, before Ray 2.61
         cleanup.callback(ray.shutdown)
         in_group = partial(services.ConsolePopen, process_group=group)
         # One machine needs no autoscaler. With the dashboard off, its process would still start,
         # only to ask the clouds' metadata addresses where it runs.
         with (
-            patch.multiple(node.Node, start_monitor=DEFAULT, start_api_server=DEFAULT),
-            patch.object(services, "ConsolePopen", in_group),
+            _replaced(node.Node, "start_monitor", _skip),
+            _replaced(node.Node, "start_api_server", _skip),
+            _replaced(services, "ConsolePopen", in_group),
         ):
             init_ray(
                 address="local",
@@ -82,12 +91,8 @@ def private_ray(cpus: int, gpus: int = 0) -> Iterator[str]:
                 runtime_env={"py_executable": python},
                 _temp_dir=scratch,
             )
+        cleanup.enter_context(quick_ray_data())
         yield scratch
-
-
-class _NoFolders(list[str]):
-    def extend(self, folders: object) -> None:
-        """Ray would add the working directory, where a user's `profile.py` hides Python's."""
 
 
 def init_ray(**options: Any) -> None:
@@ -95,17 +100,78 @@ def init_ray(**options: Any) -> None:
     import ray
 
     on_terminate = signal.getsignal(signal.SIGTERM)
-    config = ray.job_config.JobConfig()
-    config._py_driver_sys_path = _NoFolders()
-    options |= {"logging_level": logging.WARNING, "log_to_driver": progress.is_chatter_kept}
-    ray.init(job_config=config, **options)
+    # Ray puts the working directory first on the workers' path, where a user's `profile.py` would
+    # hide Python's.
+    with chdir(sysconfig.get_path("stdlib")):
+        ray.init(logging_level=logging.WARNING, log_to_driver=progress.is_chatter_kept, **options)
     if callable(on_terminate) and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, on_terminate)
 
 
 @contextmanager
+def quick_ray_data() -> Iterator[None]:
+    """An execution runs one task at a time until it looks up its budget again, after a second."""
+    from ray.data._internal.execution.resource_manager import ResourceManager
+
+    with _replaced(ResourceManager, "GLOBAL_LIMITS_UPDATE_INTERVAL_S", BUDGET_SECONDS):
+        yield
+
+
+def private_trainer() -> type:
+    """Without the cleaner of placement groups, which searches the machine for a dashboard."""
+    from ray.train.torch import TorchTrainer
+    from ray.train.v2._internal.callbacks.placement_group_callback import (
+        PlacementGroupCleanerCallback,
+    )
+
+    class PrivateTrainer(TorchTrainer):
+        def _create_default_callbacks(self) -> list[Any]:
+            usual = super()._create_default_callbacks()  # type: ignore[misc]
+            return [one for one in usual if not isinstance(one, PlacementGroupCleanerCallback)]
+
+    return PrivateTrainer
+
+
+def memory_limit() -> int:
+    """The machine's memory, or its container's if that is less."""
+    from ray._common.utils import get_system_memory
+
+    return get_system_memory()
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def _skip(*_: object, **__: object) -> None:
+    """Stands in for a method that would start a process."""
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    original = os.environ.copy()
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - original.keys():  # Ray adds some of its own
+            del os.environ[name]
+        os.environ.update(original)
+
+
+@contextmanager
 def _fork_server(address: str) -> Iterator[tuple[int, str]]:
     """Yields the server's new process group, and the command that Ray should start workers with."""
+    environment = {
+        "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
+        "OMP_NUM_THREADS": "1",  # pools do not survive a fork; a training worker makes its own
+    }
     with socket.create_server(address, family=socket.AF_UNIX, backlog=1024) as listener:
         server = subprocess.Popen(
             [
@@ -114,13 +180,11 @@ def _fork_server(address: str) -> Iterator[tuple[int, str]]:
                 forkserver.__file__,
                 "serve",
                 str(listener.fileno()),
-                *PRELOADED,
+                *(PRELOADED if _can_fork_ray() else PRELOADED_WITHOUT_RAY),
             ],
             stdin=subprocess.PIPE,
             pass_fds=[listener.fileno()],
-            # Thread pools do not survive a fork. A training worker makes its own.
-            env=os.environ
-            | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            env=os.environ | environment,
             process_group=0,
         )
     with server:
@@ -128,6 +192,11 @@ def _fork_server(address: str) -> Iterator[tuple[int, str]]:
             yield server.pid, shlex.join([sys.executable, "-IS", forkserver.__file__, address])
         finally:
             server.kill()
+
+
+def _can_fork_ray() -> bool:
+    """Earlier releases settle a worker's identity on import, so that its forks crash."""
+    return tuple(map(int, metadata.version("ray").split(".")[:2])) >= (2, 61)
 
 
 @contextmanager

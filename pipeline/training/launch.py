@@ -1,4 +1,4 @@
-"""Training seen from the driver: Ray Train workers that take one assignment at a time."""
+"""Training seen from the driver: Ray Train workers that train one spec at a time."""
 
 import time
 from concurrent.futures import Future, wait
@@ -22,7 +22,7 @@ _LOST = (RayActorError, WorkerCrashedError, OutOfMemoryError)
 
 
 class Workers:
-    """Starting workers takes seconds, so they start early and serve many assignments."""
+    """Starting workers takes seconds, so they start early and train many specs."""
 
     def __init__(self, resources: WorkerResources, retries: int) -> None:
         self.resources, self._retries = resources, retries
@@ -33,9 +33,8 @@ class Workers:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if (
-            self._fitting and kind is None and not self.resources.is_private
-        ):  # which is about to end
+        # A private Ray is about to end, and takes its workers with it.
+        if self._fitting and kind is None and not self.resources.is_private:
             self.release()
             wait([self._fitting], timeout=WIND_DOWN_SECONDS)
         self._abandon()
@@ -71,7 +70,7 @@ class Workers:
             actor = ray.remote(DataCoordinator).options(
                 num_cpus=0, max_concurrency=8 + 4 * self.resources.most, scheduling_strategy=here
             )
-            self._coordinator = actor.remote(self.resources.cpus)
+            self._coordinator = actor.remote(self.resources)
             # As a task, which spares the driver the import of torch.
             fit = ray.remote(_fit).options(num_cpus=0, max_retries=0, scheduling_strategy=here)
             self._fitting = fit.remote(self._coordinator, self.resources, self._retries).future()

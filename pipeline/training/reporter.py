@@ -1,4 +1,4 @@
-"""Shows the workers' news on the terminal as it comes."""
+"""Shows the workers' status on the terminal as it comes."""
 
 from typing import Any
 

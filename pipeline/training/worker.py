@@ -1,4 +1,4 @@
-"""A Ray Train worker: joins the process group, then serves assignments until there are no more."""
+"""A Ray Train worker: joins the process group, then trains one spec after another."""
 
 import gc
 from contextlib import suppress
@@ -11,31 +11,34 @@ from ray.train.torch import get_device
 from pipeline.errors import RunError
 from pipeline.runtime.allocator import keep_freed_memory
 from pipeline.runtime.fbgemm import load_fbgemm
+from pipeline.runtime.process_group import join_process_group
 from pipeline.runtime.threads import tune_threads
 
 
 def serve(config: dict[str, Any]) -> None:
-    coordinator = config["coordinator"]
+    coordinator, resources = config["coordinator"], config["resources"]
     keep_freed_memory()
-    with suppress(RunError):  # met again below, when there is an assignment to fail
-        _loop_class(config["use_gpu"])
+    join_process_group(resources.use_gpu, resources.scratch)
+    with suppress(RunError):  # met again below, when there is a task to fail
+        _loop_class(resources.use_gpu)
     finished = 0
     while next_task := _next_task(coordinator, finished):
         finished, spec = next_task
         tune_threads(
-            1 if config["use_gpu"] else config["threads"],
+            1 if resources.use_gpu else resources.threads,
             spec.hyperparameters.batch_size // dist.get_world_size(),
         )
         try:
-            result = _loop_class(config["use_gpu"])(spec, coordinator, get_device()).run()
+            result = _loop_class(resources.use_gpu)(spec, coordinator, get_device()).run()
         except RunError as error:
             # Ray Train retries any error. Once the driver knows of one that no retry can cure,
-            # the assignment is offered no more; raising only stops the other workers.
+            # the task is handed out no more; raising only stops the other workers.
             ray.get(coordinator.report.remote(failure=error))
             raise
         if dist.get_rank() == 0:
             ray.get(coordinator.report.remote(result=result))
         gc.collect()  # TorchRec's modules hold the tables in cycles
+    dist.destroy_process_group()
 
 
 def _next_task(coordinator: Any, finished: int) -> Any:

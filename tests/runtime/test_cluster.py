@@ -19,6 +19,7 @@ from pipeline import Model
 from pipeline.data import synthetic
 from pipeline.storage import Location
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 
 
@@ -123,9 +124,13 @@ def test_kills_in_every_stage_change_nothing_in_the_result(nodes, bucket, tmp_pa
     bench = Bench(tmp_path, None)
     job = faults.write_job(bench, bucket)
     calm = faults.Command(nodes, ["run", job], tmp_path / "calm.log").result()
-    victims = faults.VICTIMS | {"profile": ("reader",), "upload": ("feed",), "train": ("cluster",)}
+    victims = faults.VICTIMS | {
+        "profile": ("reader",),
+        "upload": ("coordinator",),
+        "train": ("cluster",),
+    }
     result = faults.disturbed(bench, nodes, job, bucket, 0, victims)
-    assert {"feed in upload", "cluster in train", "driver in export"} <= set(result["kills"])
+    assert {"coordinator in upload", "cluster in train", "driver in export"} <= set(result["kills"])
     assert result["each_row_once"]
     assert result["each_row_scored_once"]
     assert result["auc"] == pytest.approx(calm["test"]["auc"], abs=0.002)

@@ -16,9 +16,12 @@ import pytest
 
 from benchmarks.services import family, sheltered_home, wait_until
 
-pytestmark = pytest.mark.skipif(
-    os.geteuid() or not shutil.which("ip"), reason="needs root and iproute2, to make the hosts"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        os.geteuid() or not shutil.which("ip"), reason="needs root and iproute2, to make the hosts"
+    ),
+]
 
 # Debian and Ubuntu resolve a machine's own name to a loopback address.
 BOOT = """hostname "$0" && echo "127.0.1.1 $0" | cat /etc/hosts - >"$1/hosts" &&
@@ -70,8 +73,8 @@ def test_a_container_s_quotas_bound_the_private_ray_and_its_workers(host):
     for name, value in {"cpu.max": "100000 100000", "memory.max": memory}.items():
         Path(f"/proc/{host.pid}/root/sys/fs/cgroup/{name}").write_text(str(value))
     script = """import ray, pipeline.runtime.cluster
-with pipeline.runtime.cluster.connect() as crew:
-    print(ray.cluster_resources()["CPU"], crew.threads, crew.memory)"""
+with pipeline.runtime.cluster.connect() as resources:
+    print(ray.cluster_resources()["CPU"], resources.threads, resources.memory)"""
     assert host.run("python", "-c", script).split() == ["1.0", "1", str(memory)]
 
 

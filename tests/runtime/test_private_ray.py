@@ -4,9 +4,12 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
+import ray
 
 from benchmarks.services import wait_until
 
@@ -27,7 +30,6 @@ class Probe:
 for _ in range(2):
     with private_ray(cpus=1):
         children = psutil.Process().children()
-        assert not any("dashboard.py" in " ".join(child.cmdline()) for child in children)
         (server,) = (child for child in children if "serve" in child.cmdline())
         forked = Probe.remote()
         assert ray.get(forked.origin.remote(), timeout=60) == (server.pid, True)
@@ -38,18 +40,41 @@ for _ in range(2):
 """
 
 
+@pytest.mark.slow
 def test_workers_are_forks_and_still_start_when_the_server_is_killed():
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
+def test_it_listens_on_loopback_behind_a_token_and_starts_no_dashboard(cluster):
+    (server,) = (one for one in psutil.Process().children() if "serve" in one.cmdline())
+    commands, sockets = [], []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error, ProcessLookupError):
+            if os.getpgid(process.pid) == server.pid:
+                commands += process.cmdline()[:3]
+                sockets += process.net_connections()
+    programs = {Path(command).name for command in commands}
+    assert {"gcs_server", "raylet"} <= programs, "Ray has left the process group"
+    assert not {"dashboard.py", "monitor.py"} & programs
+    hosts = {socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN}
+    assert {host.removeprefix("::ffff:") for host in hosts} == {"127.0.0.1"}
+    script = f"import ray; ray.init({ray.get_runtime_context().gcs_address!r})"
+    environment = os.environ | {"RAY_AUTH_TOKEN": "another"}
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=120
+    )
+    assert done.returncode
+    assert "Authentication" in done.stderr
+
+
 STUCK = '''
 import ctypes, os, pathlib, signal, subprocess, sys, time
 import psutil, ray
-from pipeline import localray
+from pipeline.runtime import private_ray
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a runner may ignore it
-localray.PRELOADED = ("ray",)  # for speed
+private_ray.PRELOADED = ("ray",)  # for speed
 
 
 @ray.remote(num_cpus=0)
@@ -78,7 +103,7 @@ def start_stuck_worker(flag):
         time.sleep(0.05)
 
 
-with localray.private_ray(cpus=1) as folder:
+with private_ray.private_ray(cpus=1) as folder:
     leaver = Leaver.remote()
     ray.wait([leaver.leave.remote()])
     start_stuck_worker(pathlib.Path(folder, "forked"))
@@ -100,8 +125,9 @@ assert not psutil.Process().children()
 @pytest.mark.parametrize(
     ("ending", "status", "mishap"),
     [
-        ("end", 0, ""),
-        (signal.SIGKILL, -signal.SIGKILL, "forked driver"),
+        (signal.SIGKILL, -signal.SIGKILL, ""),
+        pytest.param("end", 0, "", marks=pytest.mark.slow),
+        pytest.param(signal.SIGKILL, -signal.SIGKILL, "forked driver", marks=pytest.mark.slow),
         pytest.param("fail", 1, "killed server", marks=pytest.mark.slow),
         pytest.param(signal.SIGINT, -signal.SIGINT, "", marks=pytest.mark.slow),
         pytest.param(signal.SIGTERM, signal.SIGTERM, "", marks=pytest.mark.slow),

@@ -8,7 +8,8 @@ from typing import Any
 import ray
 
 from pipeline.features.encoded import Encoded
-from pipeline.runtime.passes import in_background, unpack
+from pipeline.runtime.passes import fetch, in_background
+from pipeline.training.data.blocks import from_block
 from pipeline.training.data.order import Window, local_batches
 from pipeline.training.hyperparameters import Hyperparameters
 
@@ -35,7 +36,7 @@ class DataLoader:
         )
 
     def drain(self) -> None:
-        """Waits for a fetch that early stopping left unused, lest it meet the next assignment."""
+        """Waits for a fetch that early stopping left unused, lest it meet the next task."""
         wait(self._ahead.values())
 
     def _windows(self, epoch: int, position: int) -> Iterator[tuple[Window, list[Encoded]]]:
@@ -48,9 +49,9 @@ class DataLoader:
             following = (epoch, index + 1) if index + 1 < len(windows) else (epoch + 1, 0)
             if following[0] < self._hyperparameters.epochs:
                 self._ahead[following] = in_background(partial(self._fetch, *following))
-            yield window, [unpack(refs.pop(), in_place=True) for _ in window.members]
+            yield window, [from_block(fetch(refs.pop())) for _ in window.members]
 
     def _fetch(self, epoch: int, index: int) -> list[ray.ObjectRef]:
-        refs = ray.get(self._coordinator.shares.remote(epoch, index, self._workers, self._rank))
+        refs = fetch(self._coordinator.shares.remote(epoch, index, self._workers, self._rank))
         ray.wait(refs, num_returns=len(refs))  # brings them to this node
         return refs
