@@ -195,7 +195,7 @@ def _fork_server(address: str) -> Iterator[tuple[int, str]]:
 
 
 def _can_fork_ray() -> bool:
-    """Earlier releases settle a worker's identity on import, so that its forks crash."""
+    """Forks of an earlier release have no job id, and all draw the same random ids for tasks."""
     return tuple(map(int, metadata.version("ray").split(".")[:2])) >= (2, 61)
 
 

@@ -3,6 +3,8 @@
 import ast
 import mmap
 import pkgutil
+import subprocess
+import sys
 from pathlib import Path
 from types import ModuleType
 
@@ -91,6 +93,21 @@ def test_ray_still_has_the_private_name(name):
             f"Ray {ray.__version__} has no {name}, which {PRIVATE_MODULE.name} needs to "
             f"{PRIVATE[name]}."
         )
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not private_ray._can_fork_ray(), reason="workers import this Ray themselves")
+def test_forks_of_the_fork_server_draw_different_ids():
+    script = f"""import os, threading, ray, {", ".join(private_ray.PRELOADED)}
+for _ in range(2):
+    if not os.fork():
+        thread = threading.Thread(target=lambda: print(ray.NodeID.from_random().hex(), flush=True))
+        thread.start()
+        thread.join()
+        os._exit(0)
+    os.wait()"""
+    first, second = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert first != second, f"Ray {ray.__version__} cannot be imported before a fork"
 
 
 def test_ray_still_knows_the_variables_that_are_set():
