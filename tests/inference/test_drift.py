@@ -8,7 +8,7 @@ from pipeline import Model
 from pipeline.commands.predict import predict_logs
 from pipeline.data import synthetic
 from pipeline.data.io import chunks
-from pipeline.runtime import passes
+from pipeline.runtime import datasets
 from tests.formats.make import DESIGN
 from tests.inference.test_rows import RELEASE
 
@@ -32,12 +32,15 @@ def test_a_resumed_command_reports_on_all_its_rows(tmp_path, monkeypatch, capsys
     FRAME.assign(price=FRAME.price * cents).to_parquet(tmp_path / "in", row_group_size=1_000)
     monkeypatch.setattr(chunks, "CHUNK_ROWS", 1_000)
 
-    def interrupted(work, items):
-        yield from map(work, items[:3])
+    read_blocks, stream = datasets.read_blocks, datasets.stream
+
+    def interrupted(*arguments):
+        yield from stream(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(passes, "map_tasks", interrupted)
+        patch.setattr(datasets, "read_blocks", lambda read, parts: read_blocks(read, parts[:3]))
+        patch.setattr(datasets, "stream", interrupted)
         predict(tmp_path)
     assert len(list(tmp_path.glob("out/_temporary/*.parquet"))) == 3
     result = predict(tmp_path)

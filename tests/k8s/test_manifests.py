@@ -5,7 +5,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tomllib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cache
@@ -94,9 +93,8 @@ def test_only_the_gpu_overlays_workers_ask_for_gpus(overlay):
     assert asking == ["worker"] * overlay.endswith("gpu")
 
 
-def test_the_manifests_follow_the_packages_pins():
-    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    pins = dict(re.sub(r"\[.*]", "", line).split("==") for line in required if "==" in line)
+def test_the_manifests_follow_the_images_ray():
+    pins = dict(re.findall(r"^(\S+)==(\S+)$", (ROOT / "k8s/requirements.txt").read_text(), re.M))
     assert only(build("run-cpu"), "RayJob")["spec"]["rayClusterSpec"]["rayVersion"] == pins["ray"]
 
 
