@@ -11,7 +11,7 @@ BENCHMARKS = {
     "towers": "speed.tower_steps",
     "startup": "speed.startup",
     "race": "rivals.race",
-    "feed": "speed.feed_and_predict",
+    "loading": "speed.loading_and_predict",
     "latency": "speed.latency",
     "scale": "speed.scale",
     "shapes": "shapes.measure",

@@ -34,7 +34,7 @@ def startup(bench: Bench) -> dict[str, Any]:
     return {"demo": demo.seconds, "stages": demo.result["seconds"], **floors}
 
 
-def feed_and_predict(bench: Bench) -> dict[str, Any]:
+def loading_and_predict(bench: Bench) -> dict[str, Any]:
     job = bench.synthetic_job("large", 10_000_000)
     speeds: dict[str, list[float]] = {"train": [], "in_memory": []}
     for _ in range(TURNS):

@@ -23,6 +23,7 @@ from importlib import metadata
 from typing import Any
 
 from pipeline import progress
+from pipeline.errors import RunError
 from pipeline.runtime import forkserver, reaper
 
 STORE_SHARE = 0.2  # of memory; Ray spills to disk beyond it
@@ -82,15 +83,18 @@ def private_ray(cpus: int, gpus: int = 0) -> Iterator[str]:
             _replaced(node.Node, "start_api_server", _skip),
             _replaced(services, "ConsolePopen", in_group),
         ):
-            init_ray(
-                address="local",
-                num_cpus=cpus,
-                num_gpus=gpus,
-                object_store_memory=_store_bytes(),
-                include_dashboard=False,
-                runtime_env={"py_executable": python},
-                _temp_dir=scratch,
-            )
+            try:
+                init_ray(
+                    address="local",
+                    num_cpus=cpus,
+                    num_gpus=gpus,
+                    object_store_memory=_store_bytes(),
+                    include_dashboard=False,
+                    runtime_env={"py_executable": python},
+                    _temp_dir=scratch,
+                )
+            except Exception as error:  # which is all that Ray raises when a node times out
+                raise RunError(f"Ray did not start on this machine. {error}") from error
         cleanup.enter_context(quick_ray_data())
         yield scratch
 

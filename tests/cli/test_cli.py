@@ -131,6 +131,7 @@ def test_a_terminal_shows_only_our_own_words(tmp_path):
     assert [line for line in lines if line[0] not in "✓!" and not "⠀" < line[0] <= "⣿"] == []
 
 
+@pytest.mark.slow
 def test_a_users_modules_and_an_unread_standard_error_do_not_disturb_a_run(tmp_path):
     for name in ("profile", "torchrec", "pipeline"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
@@ -182,6 +183,7 @@ def test_a_bad_label_that_no_footer_shows_is_named_from_inside_ray(mdctr, tmp_pa
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_listens_on_loopback_stops_cleanly_and_goes_on(mdctr, tmp_path):
     arguments = ["demo", "--rows", "60000", "train.workers=2", "train.epochs=2", "--json"]
     process = subprocess.Popen(

@@ -188,6 +188,7 @@ def test_partition_explains_the_runs_domains_and_writes_them_back(finished, job,
     )
 
 
+@pytest.mark.slow
 def test_an_interrupted_comparison_goes_on_and_shares_its_trials(job, monkeypatch):
     from pipeline import stages
 

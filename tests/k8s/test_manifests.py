@@ -20,7 +20,10 @@ OVERLAYS = sorted(folder.name for folder in (ROOT / "k8s/overlays").iterdir())
 RUN = "mdctr-nightly-run"
 SUCCESS = {"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED"}
 
-pytestmark = pytest.mark.skipif(not shutil.which("kubectl"), reason="needs kubectl on PATH")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("kubectl"), reason="needs kubectl on PATH"),
+]
 
 
 @cache

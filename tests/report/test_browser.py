@@ -16,9 +16,12 @@ FLAGS = (
 )
 MARKUP = "</title></svg><script>document.title='ran'</script><img src=x.png>\"'${{7*7}}$ 東京 שלום"
 
-pytestmark = pytest.mark.skipif(
-    not (CHROMIUM and DRIVER), reason="chromium and chromedriver are not both on PATH"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not (CHROMIUM and DRIVER), reason="chromium and chromedriver are not both on PATH"
+    ),
+]
 
 
 @pytest.fixture(scope="module")
