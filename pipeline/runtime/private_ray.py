@@ -121,6 +121,13 @@ def quick_ray_data() -> Iterator[None]:
         yield
 
 
+def is_private() -> bool:
+    """Whether this process is connected to a private Ray, even one that another command started."""
+    import ray
+
+    return forkserver.__file__ in ray.get_runtime_context().runtime_env.get("py_executable", "")
+
+
 def private_trainer() -> type:
     """Without the cleaner of placement groups, which searches the machine for a dashboard."""
     from ray.train.torch import TorchTrainer

@@ -9,7 +9,7 @@ from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
 
 from pipeline.runtime.cluster import WorkerResources
-from pipeline.runtime.private_ray import private_trainer
+from pipeline.runtime.private_ray import is_private, private_trainer
 from pipeline.training.worker import serve
 
 
@@ -33,7 +33,7 @@ def fit(coordinator: Any, resources: WorkerResources, retries: int) -> None:
     )
     # The workers write checkpoints themselves, so Ray Train keeps only its own state here.
     with tempfile.TemporaryDirectory(dir=resources.scratch, ignore_cleanup_errors=True) as folder:
-        (private_trainer() if resources.is_private else TorchTrainer)(
+        (private_trainer() if is_private() else TorchTrainer)(
             serve,
             train_loop_config={"coordinator": coordinator, "resources": resources},
             torch_config=NoProcessGroupConfig(),

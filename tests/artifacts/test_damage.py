@@ -12,6 +12,7 @@ from pipeline import Model, UserError
 from pipeline.artifacts import leases
 from pipeline.artifacts.registry import Registry
 from pipeline.artifacts.run import RunFolder, model_root
+from pipeline.commands import predict
 from pipeline.commands.history import list_runs, publish, rollback
 from pipeline.retraining.retention import retire_old_runs
 from pipeline.storage import Location, checksums
@@ -179,6 +180,23 @@ def test_retention_waits_for_a_reader_and_not_for_one_that_was_killed(ads, monke
         monkeypatch.setattr(leases.time, "time", lambda: 1e11)
         retire_old_runs(registry, keep=1)
         assert not Path(oldest.url).exists()
+
+
+def test_predict_keeps_its_model_from_retention(ads, monkeypatch, tmp_path):
+    registry, first = Registry(model_root(ads)), night(ads, 1)
+
+    def three_nights_pass(files, *_):
+        for day in (2, 3, 4):
+            night(ads, day)
+        retire_old_runs(registry, keep=1)
+        files.verify()
+        return registry.finished_runs()
+
+    monkeypatch.setattr(predict, "_predict", three_nights_pass)
+    kept = predict.predict_logs(
+        str(registry.root), ["logs"], str(tmp_path / "scored"), "p", "domain"
+    )
+    assert (first in kept, len(kept)) == (True, 3)
 
 
 def test_no_lease_is_given_on_a_run_that_is_being_deleted(ads):

@@ -85,6 +85,7 @@ def test_the_same_command_returns_its_result_and_any_change_is_another_run(
     assert identity() != before
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_gives_way_to_the_one_before_on_another_cluster_size(
     job, rows, capsys
 ):
@@ -112,6 +113,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_on_another_cluster_siz
     assert np.shape(resumed["train"]["statistics"]["sparsity"]) == (2, resumed["domains"]["count"])
 
 
+@pytest.mark.slow
 def test_a_log_from_many_writers_gives_the_very_same_model(finished, job, rows, tmp_path):
     forms = [
         {"user_id": pa.string(), "click": pa.bool_()},
@@ -166,6 +168,7 @@ def test_a_loss_that_is_no_number_stops_the_run_without_a_retry(job, capsys):
     assert not list(Path(job().output).glob("nan/runs/*/model"))
 
 
+@pytest.mark.slow
 def test_the_job_that_init_writes_passes_check_and_runs(tmp_path):
     rows = synthetic.generate(synthetic.DESIGNS["demo"], 4_000)
     words = np.where(rows["click"].to_numpy() == (np.arange(4_000) % 10 > 0), "Loved", "Hated")

@@ -14,8 +14,10 @@ from pipeline.commands.history import list_runs, publish, rollback
 from pipeline.commands.retrain import retrain
 from pipeline.data import synthetic
 from pipeline.retraining import run as night_module
+from pipeline.retraining.retention import retire_old_runs
 from pipeline.storage import Location
 
+pytestmark = pytest.mark.slow
 ROWS = 30_000
 DESIGN = replace(synthetic.DESIGNS["thresholds"], click_rate=0.2, new_ids=0.1)
 PROBE = synthetic.generate(DESIGN, 5_000, part=9)
@@ -162,3 +164,12 @@ def test_a_changed_feature_a_malformed_day_and_one_of_shuffled_labels(nights, ca
     assert f"Day {nights.date(8)} is quarantined: the live model's" in night["night"]["notes"][0]
     assert (night["night"]["start"], night["train"]["rows"]) == ("cold", 24_000)
     assert night["gate"]["rows"] == 3_000
+
+
+def test_retention_leaves_nothing_of_a_real_night(nights):
+    registry = Registry(model_root(nights.job()))
+    before = {folder.name for folder in (registry.root / "runs").children()}
+    retire_old_runs(registry, keep=1)
+    after = {folder.name for folder in (registry.root / "runs").children()}
+    assert nights.live in after < before
+    assert after == set(registry.finished_runs())
