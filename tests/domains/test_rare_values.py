@@ -94,7 +94,7 @@ def test_the_stage_reads_each_training_row_once_on_ray(tmp_path, cluster):
         output=str(tmp_path / "output"),
         data={"train": str(tmp_path / "logs"), "label": "click"},
         features=synthetic.FEATURES,
-        domains={"metadata": ["site"], "sample_rows": 30_000},
+        domains={"metadata": ["site"], "sample_rows": 30_000, "count": 3},
     )
     run, inputs = RunFolder(Location.of(tmp_path / "run")), open_inputs(job)
     logs = stages.profile_logs(run, job, inputs.roles, stages.split_logs(run, inputs))
