@@ -23,7 +23,14 @@ MDCTR = [sys.executable, "-m", "pipeline"]
 LARGE = replace(synthetic.DESIGNS["demo"], users=2_000_000, ads=50_000)
 # Training workers bind their threads to cores, so other processes that are timed do too.
 THREADS_APART = {"OMP_PROC_BIND": "true"}
-REAL = {"movielens": "movielens-1m", "flights": "flights-2013", "hotel": "hotel-bookings"}
+REAL = {
+    "kuairand": "kuairand-pure",
+    "criteo": "criteo-sample",
+    "hillstrom": "hillstrom-email",
+    "movielens": "movielens-1m",
+    "flights": "flights-2013",
+    "hotel": "hotel-bookings",
+}
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ def run(
     models: Sequence[str],
     fit: Callable[[Log, argparse.Namespace], Fitted],
     loaders: Sequence[str] = ("memory",),
+    min_count: int | None = None,
 ) -> None:
     parser = argparse.ArgumentParser(description=f"From parquet to test metrics with {peer}.")
     parser.add_argument("job", help="a job file with data.train, data.valid and data.test")
@@ -34,14 +35,19 @@ def run(
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--model", choices=models, default=models[0])
     parser.add_argument("--loader", choices=loaders, default=loaders[0])
+    parser.add_argument("--settings", type=json.loads, default={}, help="the peer's own, as JSON")
+    parser.add_argument("--device", default="cpu", help="of the networks")
+    parser.add_argument("--scores", help="an .npy file for the test rows' scores")
     options = parser.parse_args()
-    log = read_log(options.job)
+    log = read_log(options.job, min_count)
     options.batch_size = options.batch_size or (1024 if len(log.train) < 2_000_000 else 4096)
     started = time.perf_counter()
     with TemporaryDirectory() as options.folder:
         fitted = fit(log, options)
         seconds = time.perf_counter() - started
         scores = np.asarray(fitted.predict(log.test), np.float64)
+    if options.scores:
+        np.save(options.scores, scores.astype(np.float32))
     result = {
         "peer": peer,
         "model": options.model,

@@ -17,6 +17,7 @@ import yaml
 PADDING, RARE, FIRST_ID = 0, 1, 2  # ids are numbered from the commonest
 MIN_COUNT = 3  # as in a job's `features.min_count`
 LONGEST_LIST = 50
+LIST_VALUES = 64  # the commonest values of a list column, which get a 0/1 column each
 SPLITS = ("train", "valid", "test")
 
 
@@ -45,7 +46,7 @@ def _dataset(places: str | list[str]) -> ds.Dataset:
     return ds.dataset(files, format="parquet")
 
 
-def read_log(job_file: str) -> Log:
+def read_log(job_file: str, min_count: int | None = None) -> Log:
     job = yaml.safe_load(Path(job_file).read_text())
     data, features, domains = job["data"], job["features"], job.get("domains") or {}
     if missing := [name for name in SPLITS if not data.get(name)]:
@@ -58,7 +59,7 @@ def read_log(job_file: str) -> Log:
     splits = [Split(labels.to_numpy().astype(np.float32)) for labels in read(data["label"])]
     log = Log(*splits)
     categorical, numeric = features.get("categorical", []), features.get("numeric", [])
-    min_count = features.get("min_count", MIN_COUNT)
+    min_count = min_count or features.get("min_count", MIN_COUNT)
     # The columns that define domains are inputs of mdctr's model, so the peers get them too.
     metadata = filter(None, [domains.get("column"), *(domains.get("metadata") or [])])
     for name in dict.fromkeys([*categorical, *numeric, *metadata]):
@@ -105,3 +106,20 @@ def pad(codes: np.ndarray, lengths: np.ndarray, width: int) -> np.ndarray:
         rows = np.flatnonzero(lengths > place)
         padded[rows, place] = codes[starts[rows] + place]
     return padded
+
+
+def matrix(log: Log, split: Split) -> np.ndarray:
+    """[rows, ids + numbers + list values], by columns, for the peers that are no networks."""
+    plain = [*log.ids, *log.numeric]
+    marks = [
+        (name, code)
+        for name, size in log.lists.items()
+        for code in range(FIRST_ID, size)[:LIST_VALUES]
+    ]
+    values = np.zeros((len(split), len(plain) + len(marks)), np.float32, order="F")
+    for place, name in enumerate(plain):
+        values[:, place] = split.columns[name]
+    for place, (name, code) in enumerate(marks, len(plain)):
+        lists = split.columns[name]
+        values[np.flatnonzero(lists == code) // lists.shape[1], place] = 1
+    return values

@@ -10,13 +10,10 @@ from functools import partial
 from uuid import uuid4
 
 import numpy as np
-import ray
 import torch
 from command import Fitted, run
 from encoding import PADDING, Log, Split
 from fuxictr.features import FeatureMap
-from fuxictr.pytorch.dataloaders.npz_dataloader import NpzDataLoader
-from fuxictr.pytorch.dataloaders.parquet_dataloader import ParquetDataLoader
 from fuxictr.pytorch.layers import CrossNetV2, FeatureEmbedding, MLP_Block
 from fuxictr.pytorch.models import BaseModel
 from neural import (
@@ -34,30 +31,32 @@ from neural import (
     write_parquet,
 )
 
-DROPOUT = 0.1
 # The penalty is added to a batch's mean loss, so a fixed prior on the weights shrinks with the log.
-EMBEDDING_PRIOR = 1_000.0
+DEFAULTS = {"dropout": 0.1, "prior": 1_000.0}
 
 
 class Network(BaseModel):
-    def __init__(self, features: FeatureMap, model: str, rows: int, folder: str) -> None:
+    def __init__(self, features: FeatureMap, rows: int, options: Namespace) -> None:
+        model, settings = options.model, DEFAULTS | options.settings
         super().__init__(
             features,
             model_id=model,
-            model_root=folder,
+            model_root=options.folder,
+            gpu=0 if options.device == "cuda" else -1,
             metrics=["AUC"],
             verbose=0,
             early_stop_patience=PATIENCE,
-            embedding_regularizer=EMBEDDING_PRIOR / rows,
+            embedding_regularizer=settings["prior"] / rows,
         )
         width = features.sum_emb_out_dim()
         self.embedding = FeatureEmbedding(features, EMBEDDING_DIM)
         self.branches = torch.nn.ModuleList(
-            [MLP_Block(width, LAYERS, dropout_rates=DROPOUT, batch_norm=True)]
+            [MLP_Block(width, LAYERS, dropout_rates=settings["dropout"], batch_norm=True)]
         )
         if model == "DCNv2":
             self.branches.append(CrossNetV2(width, CROSS_LAYERS))
         self.head = torch.nn.Linear(LAYERS[-1] + width * (model == "DCNv2"), 1)
+        self.model_to_device()
         self.compile("adam", "binary_crossentropy", ADAM["lr"])
         self.optimizer = torch.optim.Adam(self.parameters(), **ADAM)  # `compile` cannot fuse it
         self.reset_parameters()
@@ -84,6 +83,8 @@ def feature_map(log: Log, folder: str) -> FeatureMap:
 
 
 def npz_loader(split: Split, size: int, shuffle: bool, features: FeatureMap) -> Iterable:
+    from fuxictr.pytorch.dataloaders.npz_dataloader import NpzDataLoader
+
     file = f"{features.data_dir}/{uuid4()}.npz"
     np.savez(file, **arrays(split))
     return NpzDataLoader(features, file, size, shuffle=shuffle, num_workers=0)
@@ -91,6 +92,9 @@ def npz_loader(split: Split, size: int, shuffle: bool, features: FeatureMap) -> 
 
 def parquet_loader(split: Split, size: int, shuffle: bool, features: FeatureMap) -> Iterable:
     """On Ray Data. Ray is started here, so that its processes are not bound to one core."""
+    import ray
+    from fuxictr.pytorch.dataloaders.parquet_dataloader import ParquetDataLoader
+
     if not ray.is_initialized():
         bound = os.sched_getaffinity(0)
         os.sched_setaffinity(0, CORES)
@@ -113,7 +117,7 @@ def fit(log: Log, options: Namespace) -> Fitted:
     prepare_torch(options.seed)
     features = feature_map(log, options.folder)
     load = partial(LOADERS[options.loader], size=SCORING_ROWS, shuffle=False, features=features)
-    model = Network(features, options.model, len(log.train), options.folder)
+    model = Network(features, len(log.train), options)
     model.fit(
         load(log.train, size=options.batch_size, shuffle=True), options.epochs, load(log.valid)
     )

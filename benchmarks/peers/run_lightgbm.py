@@ -4,13 +4,11 @@ import os
 from argparse import Namespace
 
 import lightgbm
-import numpy as np
 from command import Fitted, run
-from encoding import FIRST_ID, Log, Split
+from encoding import Log, matrix
 
 EPOCH_ROUNDS = 100
 PATIENCE = 50  # rounds without a better validation AUC
-LIST_VALUES = 64  # the commonest values of a list column, which get a 0/1 column each
 MODELS = {
     "gbdt": {"learning_rate": 0.1, "num_leaves": 63},
     # What its tuning guide advises against overfitting, at the cost of more rounds.
@@ -27,31 +25,18 @@ MODELS = {
 }
 
 
-def matrix(log: Log, split: Split) -> np.ndarray:
-    """[rows, ids + numbers + list values], by columns, which LightGBM reads without a copy."""
-    plain = [*log.ids, *log.numeric]
-    marks = [
-        (name, code)
-        for name, size in log.lists.items()
-        for code in range(FIRST_ID, size)[:LIST_VALUES]
-    ]
-    values = np.zeros((len(split), len(plain) + len(marks)), np.float32, order="F")
-    for place, name in enumerate(plain):
-        values[:, place] = split.columns[name]
-    for place, (name, code) in enumerate(marks, len(plain)):
-        lists = split.columns[name]
-        values[np.flatnonzero(lists == code) // lists.shape[1], place] = 1
-    return values
-
-
 def fit(log: Log, options: Namespace) -> Fitted:
-    settings = MODELS[options.model] | {
-        "objective": "binary",
-        "metric": "auc",
-        "seed": options.seed,
-        "num_threads": len(os.sched_getaffinity(os.getppid())),
-        "verbosity": -1,
-    }
+    settings = (
+        MODELS[options.model]
+        | options.settings
+        | {
+            "objective": "binary",
+            "metric": "auc",
+            "seed": options.seed,
+            "num_threads": len(os.sched_getaffinity(os.getppid())),
+            "verbosity": -1,
+        }
+    )
     categorical = list(range(len(log.ids)))
     train = lightgbm.Dataset(
         matrix(log, log.train), log.train.labels, categorical_feature=categorical

@@ -28,14 +28,13 @@ from torch_rechub.models.ranking import DCN, DCNv2, DeepFM
 from torch_rechub.trainers import CTRTrainer
 from torch_rechub.utils.data import TorchDataset
 
-MLP = {"dims": LAYERS, "dropout": 0.2, "activation": "relu"}
 MODELS = {
-    "DCN": lambda sparse, dense: DCN(sparse + dense, CROSS_LAYERS, MLP),
-    "DCNv2": lambda sparse, dense: DCNv2(sparse + dense, CROSS_LAYERS, MLP),
-    "DeepFM": lambda sparse, dense: DeepFM(sparse + dense, sparse, MLP),
+    "DCN": lambda sparse, dense, mlp: DCN(sparse + dense, CROSS_LAYERS, mlp),
+    "DCNv2": lambda sparse, dense, mlp: DCNv2(sparse + dense, CROSS_LAYERS, mlp),
+    "DeepFM": lambda sparse, dense, mlp: DeepFM(sparse + dense, sparse, mlp),
 }
 # The decay is added to a batch's mean gradient, so a fixed prior shrinks with the log.
-WEIGHT_PRIOR = 100.0
+DEFAULTS = {"dropout": 0.2, "prior": 100.0}
 
 
 def pack(columns: dict[str, Any]) -> tuple:
@@ -66,9 +65,13 @@ def fit(log: Log, options: Namespace) -> Fitted:
     sparse = [SparseFeature(name, size, EMBEDDING_DIM) for name, size in log.ids.items()]
     for name, size in log.lists.items():
         sparse.append(SequenceFeature(name, size, EMBEDDING_DIM, "mean", padding_idx=PADDING))
-    model = MODELS[options.model](sparse, [DenseFeature(name) for name in log.numeric])
-    adam = ADAM | {"weight_decay": WEIGHT_PRIOR / len(log.train)}
-    trainer = CTRTrainer(model, optimizer_params=adam, earlystop_patience=PATIENCE)
+    settings = DEFAULTS | options.settings
+    mlp = {"dims": LAYERS, "dropout": settings["dropout"], "activation": "relu"}
+    model = MODELS[options.model](sparse, [DenseFeature(name) for name in log.numeric], mlp)
+    adam = ADAM | {"weight_decay": settings["prior"] / len(log.train)}
+    trainer = CTRTrainer(
+        model, optimizer_params=adam, earlystop_patience=PATIENCE, device=options.device
+    )
     load = partial(LOADERS[options.loader], size=SCORING_ROWS, shuffle=False, folder=options.folder)
     batches, valid = load(log.train, size=options.batch_size, shuffle=True), load(log.valid)
     # The steps of `trainer.fit`, which keeps the last epoch and not the best when epochs run out.
