@@ -7,8 +7,8 @@ from pipeline.features.kinds import grouped
 from pipeline.features.vocabulary import Vocabularies, fit_vocabulary
 
 
-def fit_encoder(features, rows, min_count=1, rare_rows=0):
-    """`rows` is canonical. `rare_rows` more are taken to hold ids too rare for a slot."""
+def fit_encoder(features, rows, min_count=1):
+    """`rows` is canonical."""
     keys, state = {}, {}
     for group in grouped(features):
         state |= group.fit(rows)
@@ -17,9 +17,7 @@ def fit_encoder(features, rows, min_count=1, rare_rows=0):
                 keys.get(feature.table, np.zeros(0, int)), group.keys(rows, feature)
             )
     known = {
-        table: fit_vocabulary(
-            table, *np.unique(found, return_counts=True), len(found) + rare_rows, min_count, 9_999
-        )
+        table: fit_vocabulary(table, *np.unique(found, return_counts=True), min_count, 9_999)
         for table, found in keys.items()
     }
     return Encoder(tuple(features), Vocabularies.build(known), state)

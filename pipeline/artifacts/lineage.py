@@ -1,7 +1,6 @@
 """A model's record of what it has trained on, which tells a warm start what is new."""
 
 import math
-import re
 from collections.abc import Sequence
 from datetime import date, timedelta
 from typing import Any
@@ -9,9 +8,8 @@ from typing import Any
 from pipeline.artifacts.model import ModelFiles
 from pipeline.config.job import Domains, Job, ModelSettings
 from pipeline.data.inputs import Roles
+from pipeline.data.io.listing import date_of
 from pipeline.data.splits import Slice
-
-_DATE_FOLDER = re.compile(r"/date=(\d{4}-\d\d-\d\d)(?=/)")
 
 
 def signature(job: Job, roles: Roles) -> dict[str, Any]:
@@ -64,12 +62,6 @@ def has_seen(lineage: dict[str, Any], part: Slice, roles: Roles) -> bool:
         elif (date_of(url) or lineage["since"]) < lineage["since"]:
             return True
     return False
-
-
-def date_of(url: str) -> str | None:
-    """The date of the `date=` folder that a file is in."""
-    found = _DATE_FOLDER.findall(url)
-    return found[-1] if found else None
 
 
 def next_lineage(

@@ -145,6 +145,8 @@ class ModelFiles:
                 raise damaged(file, self.cure)
             if self.manifest["format"] == 1:
                 lineage["recipe"]["tower_decay"] = 0.01
+            if self.is_old:
+                lineage["recipe"]["feature_decay"] = lineage["recipe"]["embedding_decay"]
         return lineage
 
     def network_weights(self) -> dict[str, np.ndarray]:

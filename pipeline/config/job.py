@@ -139,7 +139,7 @@ class Features(Section):
     text: Names = ()
     """Free text, read as a bag of lower-case words."""
     min_count: Count = 3
-    """Ids seen fewer times than this share hashed slots with unseen ids."""
+    """Ids seen fewer times than this share one slot with unseen ids."""
     max_ids: int = Field(4_000_000, ge=1, le=1_000_000_000)
     """The most ids of one feature that get a slot of their own; the most frequent win."""
 
@@ -235,7 +235,8 @@ class ModelSettings(_WithTowerFields):
     """The embeddings and the tower."""
 
     replicate_rows: int = Field(10_000, ge=0, le=MAX_COUNT)
-    """Tables of up to this many rows are copied to every worker. Larger ones are sharded."""
+    """Tables of up to this many rows are copied to every worker. Larger ones are sharded.
+    Both learn alike."""
 
     @model_validator(mode="after")
     def _suits_every_tower(self) -> Self:
@@ -275,11 +276,11 @@ class Train(Section):
     batch_size: Auto | Annotated[int, Field(ge=2, le=2**22)] = "auto"
     """Rows in a step, over all workers together. `auto` grows with the log."""
     learning_rate: Rate = 0.004
-    """AdamW's rate, for the tower and the replicated tables."""
-    sharded_learning_rate: Rate = 0.1
-    """Row-wise Adagrad's rate, for the sharded tables."""
+    """AdamW's rate, for all but the embedding tables."""
+    sharded_learning_rate: Rate = 0.03
+    """Row-wise Adagrad's rate, for the embedding tables, sharded or replicated."""
     embedding_decay: Auto | Annotated[float, Field(ge=0, le=MAX_RATE)] = "auto"
-    """The L2 penalty on replicated tables. `auto` shrinks as the log grows."""
+    """The L2 penalty on the embedding tables. `auto` shrinks as the log grows."""
     checkpoint_seconds: float = Field(300, gt=0, le=MAX_COUNT)
     """Time between checkpoints."""
     checkpoint_steps: Count | None = None

@@ -24,6 +24,7 @@ from pipeline.data.splits import (
 from pipeline.errors import UserError
 from pipeline.features.encoder import Encoder
 from pipeline.features.kinds import features_of, grouped
+from pipeline.features.new_ids import dropout_rates, new_id_shares, new_to_model
 from pipeline.features.spec import FeatureSpec
 from pipeline.features.statistics import fit_statistics
 from pipeline.features.summary import Summariser, Summary, count_labels, text_columns
@@ -55,6 +56,12 @@ class Profile:
         """The columns of ids that hold integers."""
         statistics = self.facts.get("statistics", {})
         return tuple(name for name, column in statistics.items() if column.get("integers"))
+
+    @property
+    def dropout(self) -> dict[str, float]:
+        """By column, the share of its ids that training hides."""
+        rates = {name: one.get("dropout") for name, one in self.facts["features"].items()}
+        return {name: rate for name, rate in rates.items() if rate}
 
     def rows(self, split: str) -> int:
         return self.facts["splits"][split]["rows"]
@@ -119,15 +126,18 @@ def build_profile(
     vocabularies = Vocabularies.build(_vocabularies(summary, specs, settings, earlier, generation))
     state = {key: value for one in groups if not earlier for key, value in one.fit(uniform).items()}
     encoder = Encoder(specs, vocabularies, earlier.state if earlier else state)
-    features = {one.name: {"null_rows": summary.nulls[one.name]} for one in specs}
-    for one in specs:
-        if known := vocabularies.by_table.get(one.table or ""):
-            features[one.name] |= {"ids": len(known.keys), "hashed_slots": known.hashed}
+    features: dict[str, Any] = {one.name: {"null_rows": summary.nulls[one.name]} for one in specs}
     valid = pa.concat_tables(summary.valid).combine_chunks()
     read = reader.columns
     integers = _integers(summary, read, encoder)
     if text_columns(valid, read) & (set(integers) - set(read.integers)):
         valid = _valid_again(summarise, splits["valid"], integers)
+    new = [new_to_model(uniform, earlier)] if earlier else new_id_shares(uniform, valid, inputs)
+    dropout = dropout_rates(*new)
+    for one in specs:
+        if known := vocabularies.by_table.get(one.table or ""):
+            features[one.name] |= {"ids": len(known.keys), "hashed_slots": known.hashed}
+            features[one.name]["dropout"] = dropout.get(one.column, 0.0)
     statistics = fit_statistics(encoder, summary.nulls, counts["train"]["rows"], uniform, valid)
     for name, column in statistics.items():
         column["integers"] = name.casefold() in map(str.casefold, integers)
@@ -148,7 +158,7 @@ def _vocabularies(
         vocabularies[table] = (
             renew_vocabulary(earlier.vocabularies.by_table[table], *seen, *limits, generation)
             if earlier
-            else fit_vocabulary(table, *seen, summary.occurrences[table], *limits)
+            else fit_vocabulary(table, *seen, *limits)
         )
     return vocabularies
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +12,7 @@ from pipeline.data.columns import NULL_KEY, Columns, id_of
 from pipeline.data.convert.keys import are_integers
 from pipeline.data.hashing import flat_keys
 from pipeline.data.io.chunks import Chunk
+from pipeline.data.io.listing import date_of
 from pipeline.data.io.reading import read
 from pipeline.data.splits import Reader, Visit, sampling_draws
 from pipeline.features.kinds import FeatureGroup
@@ -20,6 +22,15 @@ from pipeline.metrics.sums import KeyedSums
 def count_labels(chunks: Sequence[Chunk], label: str) -> np.ndarray:
     labels = [read(chunk, Columns(label=label))["label"].to_numpy() for chunk in chunks]
     return np.bincount(np.concatenate(labels), minlength=2)
+
+
+def _folder_times(chunk: Chunk, ordinals: np.ndarray) -> np.ndarray:
+    """When each row's `date=` folder begins, or 0, for a job without a time column."""
+    days = np.zeros(len(chunk.spans), "M8[us]")
+    for index, span in enumerate(chunk.spans):
+        with suppress(ValueError):  # no such day
+            days[index] = date_of(span.file.location.url) or 0
+    return np.repeat(days.view(np.int64), [one.rows for one in chunk.spans])[ordinals - chunk.start]
 
 
 def text_columns(rows: pa.Table, columns: Columns) -> set[str]:
@@ -52,6 +63,8 @@ class Summariser:
                 if split == "train" and len(rows):
                     summary.count_values(rows, self.groups)
                     summary.texts.update(text_columns(rows, self.reader.columns))
+                    if "time" not in rows.column_names:
+                        rows = rows.append_column("time", [_folder_times(visit[0], ordinals)])
                     summary.sample(rows, labels, sampling_draws(ordinals))
                 elif split == "valid":
                     summary.valid.append(rows.filter(sampling_draws(ordinals) < self.valid_rate))
@@ -70,10 +83,9 @@ class Summary:
     weight: Counter[str] = field(default_factory=Counter)
     # The rest is of training rows alone: ids by table, and nulls by feature.
     ids: dict[str, KeyedSums] = field(default_factory=dict)
-    occurrences: Counter[str] = field(default_factory=Counter)
     nulls: Counter[str] = field(default_factory=Counter)
     texts: set[str] = field(default_factory=set)  # see `text_columns`
-    train: list[pa.Table] = field(default_factory=list)  # with each row's `draw`
+    train: list[pa.Table] = field(default_factory=list)  # with each row's `draw` and `time`
     valid: list[pa.Table] = field(default_factory=list)
 
     def count_values(self, rows: pa.Table, groups: Sequence[FeatureGroup]) -> None:
@@ -82,7 +94,6 @@ class Summary:
                 self.nulls[feature.name] += int(np.count_nonzero(group.is_null(rows, feature)))
                 if feature.table:
                     keys = group.keys(rows, feature)
-                    self.occurrences[feature.table] += len(keys)
                     self._counts(feature.table).add(*np.unique(keys, return_counts=True))
 
     def sample(self, rows: pa.Table, labels: np.ndarray, draws: np.ndarray) -> None:
@@ -92,7 +103,7 @@ class Summary:
 
     def merge(self, other: "Summary") -> None:
         self.rows |= other.rows
-        for name in ("clicks", "weight", "occurrences", "nulls", "texts"):
+        for name in ("clicks", "weight", "nulls", "texts"):
             getattr(self, name).update(getattr(other, name))
         for name, counts in other.ids.items():
             self._counts(name).merge(counts)

@@ -1,7 +1,7 @@
 """Which ids of a table have a slot of their own.
 
 A table's slots are: one for null, then `hashed` that rare and unseen ids share, then one for each
-known id. Rare ids train the shared slots, so an unseen id scores as a typical rare one.
+known id. Only models of formats 1 and 2 have more than one such slot.
 """
 
 from collections.abc import Iterable, Mapping
@@ -16,7 +16,6 @@ from pipeline.data.hashing import mix
 from pipeline.features.index import SlotIndex
 
 CACHED_KEYS = 1 << 15  # looked up at a time, so that the working arrays stay in cache
-RARE_ROWS_PER_SLOT = 1_000  # enough that a shared slot learns the average, and not a few ids
 
 
 @dataclass(frozen=True)
@@ -92,13 +91,11 @@ def salt_of(name: str) -> int:
 
 
 def fit_vocabulary(
-    table: str, keys: np.ndarray, counts: np.ndarray, total: int, min_count: int, max_ids: int
+    table: str, keys: np.ndarray, counts: np.ndarray, min_count: int, max_ids: int
 ) -> Vocabulary:
-    """`total` counts every occurrence, also of ids that the summary has let go."""
+    """Unknown ids get one slot. Among several, chance would rank them."""
     chosen = _most_frequent(keys, counts, min_count)[:max_ids]
-    rare = total - int(counts[chosen].sum())
-    hashed = int(np.clip(rare // RARE_ROWS_PER_SLOT, 1, max(1, len(chosen) // 4)))
-    return Vocabulary(hashed, salt_of(table), keys[chosen], np.zeros(len(chosen), np.int32))
+    return Vocabulary(1, salt_of(table), keys[chosen], np.zeros(len(chosen), np.int32))
 
 
 def renew_vocabulary(

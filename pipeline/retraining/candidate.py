@@ -17,7 +17,7 @@ from pipeline.domains.discover import Discovery, describe, is_better
 from pipeline.features.vocabulary import reassigned_slots
 from pipeline.publishing import gate, rules
 from pipeline.publishing.against import judge_against
-from pipeline.retraining.plan import match_domains
+from pipeline.retraining.plan import match_domains, retention
 from pipeline.stages import Profiled
 from pipeline.storage import Location
 from pipeline.training.launch import Workers
@@ -84,7 +84,9 @@ class Challenger:
         new_domains = set(domains.partition.domains.tolist()) - set(
             parent.partition.domains.tolist()
         )
-        return WarmStart(parent.folder, reassigned, sorted(new_domains))
+        return WarmStart(
+            parent.folder, reassigned, sorted(new_domains), retention(self.job.retrain)
+        )
 
     def _judge(self, logs: Profiled, model: ModelFiles, metrics: dict[str, Any]) -> dict[str, Any]:
         """The gate's verdict, the `holds` that leave it to an operator, and the paired change."""

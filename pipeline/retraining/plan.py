@@ -10,16 +10,17 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from pipeline.artifacts.lineage import changes, date_of
+from pipeline.artifacts.lineage import changes
 from pipeline.artifacts.model import ModelFiles
 from pipeline.config.job import MAX_DOMAINS, Job, Retrain
-from pipeline.data.io.listing import LogFile
+from pipeline.data.io.listing import LogFile, date_of
 from pipeline.data.io.scan import scan
 from pipeline.data.splits import Range, Slice, slices
 from pipeline.domains.partition import Partition
 from pipeline.publishing.rules import at_chance, own_metrics
 from pipeline.retraining.window import Day, earlier
 
+LEAST_MEMORY_DAYS = 7
 _SIGNATURE_PARTS = {
     "features": "the features have",
     "data": "the label, time, weight or sampling rate has",
@@ -76,6 +77,11 @@ def why_cold(
     if every and last_cold <= str(earlier(tonight, every, settings)):
         return f"the last cold start was on {last_cold}"
     return None
+
+
+def retention(settings: Retrain) -> float:
+    """The weight that a warm night leaves to earlier ones' sums, so that they span some days."""
+    return 1 - 1 / max(settings.window_days, LEAST_MEMORY_DAYS)
 
 
 def unseen_rows(

@@ -68,7 +68,9 @@ class _Fitting:
         resources, tasks = workers.resources, (TaskSpec(job.data.label),)
         resources.require_memory(bytes_per_worker(tables, settings.replicate_rows, resources.now))
         mean_weight = counts["weight"] / counts["rows"]
-        self.preprocessor = Preprocessor(logs.roles.reader, encoder, partition, mean_weight)
+        self.preprocessor = Preprocessor(
+            logs.roles.reader, encoder, partition, mean_weight, logs.profile.dropout
+        )
         self.spec = TrainSpec(
             ModelSpec(encoder.features, tables, tasks, partition.count, settings),
             warm_hyperparameters(hyperparameters, job.train, parent.lineage["recipe"])

@@ -20,6 +20,7 @@ class Hyperparameters:
     learning_rate: float
     sharded_learning_rate: float
     embedding_decay: float
+    feature_decay: float  # the L2 penalty on the weights of numbers and counts
     tower_decay: float
     precision: str
     seed: int
@@ -57,6 +58,7 @@ def cold_hyperparameters(settings: Train, rows: int, clicks: int) -> Hyperparame
         learning_rate=settings.learning_rate,
         sharded_learning_rate=settings.sharded_learning_rate,
         embedding_decay=decay if settings.embedding_decay == "auto" else settings.embedding_decay,
+        feature_decay=decay,
         tower_decay=min(max(balance * 300_000 / rows, 0.01), 1.0),
         precision=settings.precision,
         seed=settings.seed,
@@ -68,6 +70,6 @@ def warm_hyperparameters(
     cold: Hyperparameters, settings: Train, first: dict[str, Any]
 ) -> Hyperparameters:
     """One pass over the new rows. What the job leaves open stays as it was at `first`."""
-    names = "batch_size", "embedding_decay", "tower_decay"
+    names = "batch_size", "embedding_decay", "feature_decay", "tower_decay"
     kept = {name: first[name] for name in names if getattr(settings, name, "auto") == "auto"}
     return replace(cold, epochs=1, patience=1, is_warm=True, **kept)

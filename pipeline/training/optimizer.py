@@ -8,34 +8,48 @@ from torch import Tensor
 
 from pipeline.models.network import Network
 from pipeline.training.hyperparameters import Hyperparameters
+from pipeline.training.tables import rowwise_adagrad
 
-DOMAIN_RATE = 5  # a domain's own weights see few rows, so they learn this much faster
-DOMAIN_DECAY = 0.1
+DOMAIN_DECAY = 1.0  # pulls a domain's own weights to the shared ones
 BEND_RATE = 0.1  # of a number's deviations from a straight line
-FIRST_GRADIENT = 0.3  # Adagrad starts as if each id had met this gradient, so rare ids move little
 
 
-def dense_optimizer(
-    network: Network, tables: Tensor, settings: Hyperparameters
-) -> torch.optim.Adam:
+class ReplicaOptimizer:
+    """Adam for the network, and row-wise Adagrad for the matrix of replicated tables."""
+
+    def __init__(self, network: Network, tables: Tensor, settings: Hyperparameters) -> None:
+        self.adam, self.accumulator = _adam(network, settings), tables.new_zeros(len(tables))
+        self._tables, self._rate = tables, settings.sharded_learning_rate
+
+    def zero_grad(self) -> None:
+        self.adam.zero_grad()
+        self._tables.grad = None
+
+    def step(self) -> None:
+        self.adam.step()
+        if (gradient := self._tables.grad) is not None:
+            rowwise_adagrad(self._tables.detach(), gradient, self.accumulator, self._rate)
+
+
+def _adam(network: Network, settings: Hyperparameters) -> torch.optim.Adam:
     own = {f"tower.{name}" for name in network.tower.per_domain()}
 
     def kind(name: str) -> str:
         if name.startswith("tower."):
             return "domain" if name in own else "shared"
-        return "bend" if name == "features.number.steps" else "embedding"
+        return "bend" if name == "features.number.steps" else "feature"
 
     groups: dict[str, list[Tensor]] = defaultdict(list)
-    for name, weight in [("tables", tables), *network.named_parameters()]:
+    for name, weight in network.named_parameters():
         if weight.requires_grad:
             groups[kind(name)].append(weight)
-    rate, decay = settings.learning_rate, settings.embedding_decay
-    # An L2 penalty acts as a prior: the fewer rows an id has, the more it shrinks.
+    rate, decay = settings.learning_rate, settings.feature_decay
+    # An L2 penalty acts as a prior: the fewer rows speak for a weight, the more it shrinks.
     penalised = {"decoupled_weight_decay": False}
     options: dict[str, dict[str, Any]] = {
-        "embedding": {"weight_decay": decay, **penalised},
+        "feature": {"weight_decay": decay, **penalised},
         "bend": {"weight_decay": decay / BEND_RATE**2, "lr": BEND_RATE * rate, **penalised},
-        "domain": {"weight_decay": DOMAIN_DECAY, "lr": DOMAIN_RATE * rate},
+        "domain": {"weight_decay": DOMAIN_DECAY},
         "shared": {"weight_decay": settings.tower_decay},
     }
     used = [{"params": weights, **options[name]} for name, weights in groups.items()]

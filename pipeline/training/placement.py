@@ -5,8 +5,12 @@ from collections.abc import Sequence
 from pipeline.models.spec import TableSpec
 
 SHARD_BYTES = 256 << 20
+AVERAGED_BYTES = 64 << 20  # a larger table holds mostly rare ids, and is not worth a second copy
 _NARROWEST = 4  # FBGEMM's columns come in fours
-_DENSE_COPIES = 5  # weights, gradient, two Adam moments and the running average
+
+
+def is_averaged(table: TableSpec) -> bool:
+    return table.bytes <= AVERAGED_BYTES
 
 
 def column_shards(table: TableSpec, replicate_rows: int) -> int:
@@ -19,9 +23,14 @@ def column_shards(table: TableSpec, replicate_rows: int) -> int:
 
 def bytes_per_worker(tables: Sequence[TableSpec], replicate_rows: int, workers: int) -> int:
     """What the fullest worker holds, optimizer state included, when shards are spread evenly."""
-    cuts = {table: column_shards(table, replicate_rows) for table in tables}
-    shards = [table.bytes // n + 4 * table.rows for table, n in cuts.items() for _ in range(n)]
+    shards, replicated = [], 0
+    for table in tables:
+        held, accumulator = table.bytes * (1 + is_averaged(table)), 4 * table.rows
+        if cuts := column_shards(table, replicate_rows):
+            shards += [held // cuts + accumulator] * cuts
+        else:
+            replicated += held + accumulator + table.bytes  # the last is its gradient
     loads = [0] * workers
     for size in sorted(shards, reverse=True):
         loads[loads.index(min(loads))] += size
-    return max(loads) + _DENSE_COPIES * sum(table.bytes for table, n in cuts.items() if not n)
+    return max(loads) + replicated

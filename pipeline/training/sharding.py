@@ -26,6 +26,7 @@ from pipeline.features.kinds import grouped
 from pipeline.models.network import as_tensors
 from pipeline.models.spec import ModelSpec, TableSpec
 from pipeline.training.placement import column_shards
+from pipeline.training.tables import EPSILON
 
 ROW_WISE_BYTES = 4 << 30  # on GPUs, a table whose column shards would be larger is cut by rows
 MODULE = "sharded"  # the attribute that holds the tables, in the module that is distributed
@@ -70,7 +71,6 @@ class ShardedTables:
                 feature_names=[*map(_alias, table.features)],
                 num_embeddings=table.rows,
                 embedding_dim=table.dim,
-                # Zeros are the same however the table is cut, and add no noise to rare ids.
                 weight_init_min=0.0,
                 weight_init_max=0.0,
             )
@@ -183,7 +183,7 @@ def _alias(name: str) -> str:
 
 def _sharder(learning_rate: float) -> EmbeddingBagCollectionSharder:
     optimizer = {"optimizer": EmbOptimType.EXACT_ROWWISE_ADAGRAD, "learning_rate": learning_rate}
-    return EmbeddingBagCollectionSharder(fused_params=optimizer | {"eps": 1e-12})
+    return EmbeddingBagCollectionSharder(fused_params=optimizer | {"eps": EPSILON})
 
 
 def _in_order(sharded: Any) -> list[Any]:

@@ -18,6 +18,7 @@ class WarmStart:
     model: Location
     reassigned: dict[str, np.ndarray]  # by `TableSpec.key`: slots that now stand for other ids
     new_domains: Sequence[int]
+    retention: float = 1.0  # the weight that what was learnt before keeps
 
 
 @dataclass(frozen=True)

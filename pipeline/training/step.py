@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -12,13 +13,14 @@ from torchrec import KeyedTensor
 from torchrec.distributed import TrainPipelineSparseDist
 
 from pipeline.features.encoded import Encoded
-from pipeline.features.kinds.base import EMBEDDING_SCALE
 from pipeline.models.lookup import LocalTables, Lookup
 from pipeline.models.network import Network, summed_loss
-from pipeline.models.spec import ModelSpec
+from pipeline.models.spec import ModelSpec, TableSpec
 from pipeline.training.hyperparameters import Hyperparameters
-from pipeline.training.optimizer import FIRST_GRADIENT, dense_optimizer
+from pipeline.training.optimizer import ReplicaOptimizer
+from pipeline.training.placement import is_averaged
 from pipeline.training.sharding import Batch, ShardedTables, SumOverWorkers
+from pipeline.training.tables import TablePart, initialise, shrink, sweep_period
 
 
 class Replica(nn.Module):
@@ -28,7 +30,7 @@ class Replica(nn.Module):
         super().__init__()
         self.network, self.sharded = Network(spec), ShardedTables(spec)
         self.local = LocalTables(self.sharded.replicated)
-        start = torch.randn(self.local.rows, spec.settings.embedding_dim) * EMBEDDING_SCALE
+        start = torch.zeros(self.local.rows, spec.settings.embedding_dim)
         self.tables = nn.Parameter(start, requires_grad=self.local.rows > 0)
         self.loss_scale, self.use_bf16 = loss_scale, use_bf16
 
@@ -88,15 +90,18 @@ class TrainStep:
             self.network.tower.sum_over_workers = SumOverWorkers.apply
         rows, rate = -(-settings.batch_size // workers), settings.sharded_learning_rate
         self.model = self.sharded.distribute(TrainModel(self.replica), rows, rate, device)
-        for *_, sums in self.sharded.local_shards(self.model):
-            sums.fill_((FIRST_GRADIENT / settings.batch_size) ** 2)
-        self._optimizer = dense_optimizer(self.network, self.replica.tables, settings)
-        self._pipeline = TrainPipelineSparseDist(self.model, self._optimizer, device)
+        self._optimizer = ReplicaOptimizer(self.network, self.replica.tables, settings)
+        optimizer: Any = self._optimizer  # the pipeline only calls `zero_grad` and `step`
+        self._pipeline = TrainPipelineSparseDist(self.model, optimizer, device)
         # Buffers are averaged too: averaged weights need the moments that went with them.
-        self._named: dict[str, Tensor] = self.replica.state_dict(keep_vars=True)
+        self._named: dict[str, Tensor] = self.network.state_dict(keep_vars=True)
         floats = {name: one for name, one in self._named.items() if one.is_floating_point()}
         self._averages = {name: weight.detach().clone() for name, weight in floats.items()}
         self._weights = [*floats.values()]
+        self._parts = [*self._table_parts()]
+        for part in self._parts:
+            initialise(part, settings.seed)
+        self._period = sweep_period(spec.tables, settings.batch_size)
 
     def train(self, batches: Iterable[Encoded]) -> Iterator[Tensor]:
         """Takes a step for each batch, and yields this worker's loss after it."""
@@ -107,6 +112,9 @@ class TrainStep:
             self.step += 1
             with torch.no_grad():
                 torch._foreach_lerp_(averages, self._weights, settings.average_rate(self.step))
+            into = (self.step - 1) % settings.steps_per_epoch + 1
+            if into % self._period == 0 or into == settings.steps_per_epoch:
+                self._sweep_tables(steps=(into - 1) % self._period + 1)
             self.network.tower.set_progress(settings.progress(self.step))
             yield loss
 
@@ -120,20 +128,37 @@ class TrainStep:
     def views(self) -> Iterator[View]:
         """Every tensor that a checkpoint needs."""
         for name, weight in self._named.items():
-            kinds = {"weights": weight.detach(), **self._optimizer.state.get(weight, {})}
+            kinds = {"weights": weight.detach(), **self._optimizer.adam.state.get(weight, {})}
             if name in self._averages:
                 kinds["average"] = self._averages[name]
-            for kind, tensor in kinds.items():
-                if weight is not self.replica.tables:
-                    yield View(f"{kind}.{name.removeprefix('network.')}", tensor)
-                    continue
-                for table in self.sharded.replicated:
-                    start = self.replica.local.starts[table.name]
-                    part = tensor[start : start + table.rows] if tensor.ndim else tensor
-                    yield View(f"{kind}.{table.key}", part)
-        for table, (row, column), weights, sums in self.sharded.local_shards(self.model):
-            yield View(f"weights.{table.key}", weights, row, column, True)
-            yield View(f"accumulator.{table.key}", sums, row, column, True)
+            yield from (View(f"{kind}.{name}", tensor) for kind, tensor in kinds.items())
+        for part in self._parts:
+            for kind in ("weights", "accumulator", "average"):
+                if (tensor := getattr(part, kind)) is not None:
+                    name = f"{kind}.{part.table.key}"
+                    yield View(name, tensor, part.row, part.column, part.is_shard)
+
+    def _table_parts(self) -> Iterator[TablePart]:
+        def part(table: TableSpec, weights: Tensor, sums: Tensor, *place: Any) -> TablePart:
+            average = weights.clone() if is_averaged(table) else None
+            return TablePart(table, weights, sums, average, *place)
+
+        matrix, accumulator = self.replica.tables.detach(), self._optimizer.accumulator
+        for table in self.sharded.replicated:
+            rows = slice(start := self.replica.local.starts[table.name], start + table.rows)
+            yield part(table, matrix[rows], accumulator[rows])
+        for table, offsets, weights, sums in self.sharded.local_shards(self.model):
+            yield part(table, weights, sums, *offsets, True)
+
+    def _sweep_tables(self, steps: int) -> None:
+        """The penalty and the averaging of the last `steps` steps, at once."""
+        settings = self.hyperparameters
+        rate, penalty = settings.sharded_learning_rate, steps * settings.embedding_decay
+        share = 1 - (1 - settings.average_rate(self.step)) ** steps
+        for part in self._parts:
+            shrink(part.weights, part.accumulator, rate, penalty)
+            if part.average is not None:
+                part.average.lerp_(part.weights, share)
 
     def _run(self, batches: Iterable[Encoded]) -> Iterator[tuple[Tensor, Tensor]]:
         """TorchRec's pipeline runs forward and, in training, backward and the optimizers."""
@@ -142,10 +167,18 @@ class TrainStep:
 
     @contextmanager
     def _averaged(self) -> Iterator[None]:
-        current = [weight.clone() for weight in self._weights]
-        torch._foreach_copy_(self._weights, [*self._averages.values()])
+        pairs = [*zip(self._weights, self._averages.values(), strict=True)]
+        pairs += [(part.weights, part.average) for part in self._parts if part.average is not None]
+
+        def swap() -> None:
+            for weight, average in pairs:
+                current = weight.clone()
+                weight.copy_(average)
+                average.copy_(current)
+
+        swap()
         yield
-        torch._foreach_copy_(self._weights, current)
+        swap()
 
 
 def _use_bf16(precision: str, device: torch.device) -> bool:

@@ -37,11 +37,11 @@ def table(values):
 
 def vocabulary(values, min_count=1, max_ids=100):
     keys, counts = np.unique(np.array(values, np.int64), return_counts=True)
-    return fit_vocabulary("a", keys, counts, 5_000 + len(values), min_count, max_ids)
+    return fit_vocabulary("a", keys, counts, min_count, max_ids)
 
 
 def fitted(values):
-    return fit_encoder(features_of(COLUMNS), table(values), rare_rows=5_000)
+    return fit_encoder(features_of(COLUMNS), table(values))
 
 
 @quick
@@ -94,7 +94,7 @@ def unseen_slots():
     train, later = (
         canonical(pa.table({"a": ids}), columns) for ids in (range(50), [*"unseen ids"])
     )
-    encoder = fit_encoder(features_of(columns), train, rare_rows=5_000)
+    encoder = fit_encoder(features_of(columns), train)
     return encoder.encode(later).array("id")[:, 0].tolist()
 
 

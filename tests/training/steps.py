@@ -1,4 +1,4 @@
-"""Real TorchRec learners in processes joined by gloo. Run as a script by test_learner.py."""
+"""Real TorchRec learners in processes joined by gloo. Run as a script by test_step.py."""
 
 import os
 import pickle
@@ -22,7 +22,7 @@ from pipeline.storage import Location
 from pipeline.towers import TOWERS as CATALOG
 from pipeline.towers import Tower
 from pipeline.towers.catalog import TowerSpec
-from pipeline.training import placement
+from pipeline.training import placement, tables
 from pipeline.training.checkpoint import store
 from pipeline.training.checkpoint.export import export
 from pipeline.training.checkpoint.restore import restore, snapshot, warm_start
@@ -71,11 +71,12 @@ class Stock(Tower):
 
 
 class Case:
-    def __init__(self, tower, grow=0, precision="fp32"):
-        placement.SHARD_BYTES = 4_000  # cuts `user` by columns, and leaves `ad` whole
+    def __init__(self, tower, grow=0, precision="fp32", shard_bytes=4_000, **model):
+        placement.SHARD_BYTES = shard_bytes  # cuts `user` by columns, and leaves `ad` whole
+        tables.SWEPT_ROWS = 3  # every third step
         CATALOG["stock"] = TowerSpec("Stock", "__main__:Stock")
         settings = job.ModelSettings(layers=(16, 8), embedding_dim=8, replicate_rows=20)
-        settings = settings.model_copy(update=TOWERS.get(tower, {"tower": tower}))
+        settings = settings.model_copy(update=TOWERS.get(tower, {"tower": tower}) | model)
         self.encoder = ENCODER
         self.partition = PARTITION
         rows = canonical(raw_rows(), INPUTS | Columns(label="click"))
@@ -85,12 +86,12 @@ class Case:
             weight=np.linspace(0.5, 1.5, ROWS, dtype=np.float32),
         )
         sizes = {name: rows + grow for name, rows in ENCODER.vocabularies.rows.items()}
-        tables = tables_of(FEATURES, sizes, 8)
+        specs = tables_of(FEATURES, sizes, 8)
         hyperparameters = cold_hyperparameters(
             job.Train(batch_size=BATCH, precision=precision), ROWS, ROWS // 3
         )
         self.spec = ModelSpec(
-            ENCODER.features, tables, (TaskSpec("click"),), 3 + bool(grow), settings
+            ENCODER.features, specs, (TaskSpec("click"),), 3 + bool(grow), settings
         )
         self.train_step = TrainStep(
             self.spec, replace(hyperparameters, learning_rate=1e-3), torch.device("cpu")
@@ -139,6 +140,10 @@ def work(folder, workers):
                 restore(resumed.train_step, half.saved())
                 resumed.train(STEPS // 2, STEPS)
                 results[tower]["resumed"][earlier] = resumed.logits()
+    for rows in (0, 1_000):
+        case = Case("star", shard_bytes=1 << 20, replicate_rows=rows)
+        case.train(0, STEPS)
+        results["placement", rows] = case.logits()
     for precision in ("fp32", "bf16"):
         case, resumed = (Case("stock", precision=precision) for _ in range(2))
         case.train(0, STEPS)

@@ -51,6 +51,13 @@ def test_more_workers_learn_what_one_does_at_the_same_global_batch(results, towe
         np.testing.assert_allclose(results(workers, rank)[tower]["logits"], alone, atol=2e-4)
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+def test_tables_learn_the_same_whether_sharded_or_replicated(results, workers):
+    sharded, replicated = (results(workers)["placement", rows] for rows in (0, 1_000))
+    assert sharded.std() > 0.01
+    np.testing.assert_allclose(replicated, sharded, atol=2e-4)
+
+
 @each_tower
 @pytest.mark.parametrize(("saved", "resumed"), [(2, 1), (1, 3), (2, 3), (1, 1), (2, 2)])
 def test_a_checkpoint_resumes_on_any_number_of_workers(results, tower, saved, resumed):
@@ -81,7 +88,7 @@ def test_a_warm_start_resets_reassigned_slots_and_new_domains_and_nothing_else(r
     expected = {
         ("weights.table.user", 4): [steps.TRAINED_SLOT],
         ("accumulator.table.user", 0): [steps.TRAINED_SLOT],
-        ("exp_avg_sq.table.site", 0): [3],
+        ("accumulator.table.site", 0): [3],
         ("weights.tower.layers.0.domain_weight", 0): [steps.TRAINED_DOMAIN],
         ("exp_avg.tower.norm.domain_gamma", 0): [steps.TRAINED_DOMAIN],
         ("weights.tower.layers.0.weight", 0): [],

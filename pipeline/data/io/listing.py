@@ -79,6 +79,12 @@ class LogFile:
         return str(self.location)
 
 
+def date_of(url: str) -> str | None:
+    """The date of the `date=` folder that a file is in."""
+    found = re.findall(r"/date=(\d{4}-\d\d-\d\d)(?=/)", url)
+    return found[-1] if found else None
+
+
 def list_files(places: Sequence[str]) -> list[LogFile]:
     """The data files at each place (a file, a folder or a glob), in order, and each only once."""
     files: dict[str, LogFile] = {}

@@ -12,7 +12,9 @@ from pipeline.storage import Location
 from pipeline.training.checkpoint.state import Block, Saved, block_key
 from pipeline.training.checkpoint.store import Checkpoint, complete_checkpoints, discard
 from pipeline.training.spec import WarmStart
-from pipeline.training.step import TrainStep
+from pipeline.training.step import TrainStep, View
+
+ADAM_STEPS = 1_000  # that its mean of squared gradients spans
 
 
 def snapshot(train_step: TrainStep) -> dict[str, np.ndarray]:
@@ -45,7 +47,14 @@ def warm_start(train_step: TrainStep, start: WarmStart) -> None:
             local = torch.tensor(rows, device=view.tensor.device) - view.row
             local = local[(local >= 0) & (local < len(view.tensor))]
             fresh.append((view.tensor, local, view.tensor[local]))
-    restore(train_step, _training_state(ModelFiles.at(start.model)))
+    saved = _training_state(ModelFiles.at(start.model))
+    restore(train_step, saved)
+    for view in train_step.views():
+        kind, _, owner = view.name.partition(".")
+        if kind == "accumulator":
+            if view.name not in saved.blocks:
+                _accumulate_adam(view, saved, owner)
+            view.tensor.mul_(start.retention)  # or the tables would learn less every night
     for tensor, local, values in fresh:
         tensor[local] = values
 
@@ -76,12 +85,20 @@ def newest_usable(root: Location, device: torch.device) -> Found:
     return Found(None, damaged)
 
 
+def _accumulate_adam(view: View, saved: Saved, table: str) -> None:
+    """Formats 1 and 2 trained replicated tables by Adam. Its mean squares give Adagrad's sums."""
+    (squares,), (steps,) = saved.blocks[f"exp_avg_sq.{table}"], saved.blocks[f"step.{table}"]
+    remembered = min(steps.read(0, 1).item(), ADAM_STEPS)
+    sums = squares.read(0, squares.shape[0]).mean(1)[view.row :][: len(view.tensor)] * remembered
+    view.tensor[: len(sums)] = torch.from_numpy(sums)
+
+
 def _training_state(model: ModelFiles) -> Saved:
     saved, starts = Saved([model.state], model.weight_name), first_rows(model.spec.tables)
     for table in model.spec.tables:
         block = Block(
             model.embeddings, "embeddings", (table.rows, table.dim), skip=starts[table.name]
         )
-        for kind in ("weights", "average"):  # a sharded table is stored once, as it is served
+        for kind in ("weights", "average"):  # what is served is stored once
             saved.blocks.setdefault(f"{kind}.{table.key}", [block])
     return saved

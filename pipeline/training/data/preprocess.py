@@ -1,6 +1,7 @@
 """What a reader task does: a chunk of the log becomes each worker's encoded rows."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ from pipeline.data.splits import Reader, Slice
 from pipeline.domains.partition import Partition
 from pipeline.features.encoded import Encoded
 from pipeline.features.encoder import Encoder
+from pipeline.features.new_ids import drop_ids
 from pipeline.training.data.order import Window, deal
 
 
@@ -20,10 +22,13 @@ class Preprocessor:
     encoder: Encoder
     partition: Partition
     mean_weight: float
+    dropout: Mapping[str, float] = field(default_factory=dict)  # of ids, by column
 
-    def examples(self, rows: pa.Table) -> Encoded:
+    def examples(self, rows: pa.Table, positions: np.ndarray | None = None) -> Encoded:
+        """As scoring encodes the rows; or, given their `positions` in an epoch, for training."""
         weight = rows["weight"].to_numpy() / self.mean_weight if self.reader.columns.weight else 1
-        return self.encoder.encode(rows).adding(
+        inputs = rows if positions is None else drop_ids(rows, self.dropout, positions)
+        return self.encoder.encode(inputs).adding(
             domain=self.partition.assign(rows).astype(np.uint8),
             labels=rows["label"].to_numpy()[:, None],
             weight=np.broadcast_to(weight, len(rows)).astype(np.float32),
@@ -31,9 +36,10 @@ class Preprocessor:
 
     def __call__(self, task: tuple[Slice, int, Window, int, int, int]) -> list[Encoded]:
         part, first_row, window, member, batch_size, workers = task
-        rows = self.examples(self.reader.read(part))
-        rows = rows.adding(row=np.arange(first_row, first_row + len(rows)))
-        return deal(rows, window.positions(member, len(rows)), batch_size, workers)
+        rows = self.reader.read(part)
+        positions, numbers = window.positions(member, len(rows)), first_row + np.arange(len(rows))
+        encoded = self.examples(rows, positions).adding(row=numbers)
+        return deal(encoded, positions, batch_size, workers)
 
 
 @dataclass(frozen=True)
