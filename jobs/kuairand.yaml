@@ -7,6 +7,7 @@ data:
   test: data/kuairand-pure/test.parquet
   label: is_click
   time: time_ms
+  time_unit: ms
   group: user_id
 features:
   categorical:

@@ -15,6 +15,7 @@ from pipeline.domains.partition import Partition
 from pipeline.errors import UserError
 from pipeline.features.encoder import Encoder
 from pipeline.features.kinds import columns_of
+from pipeline.features.kinds.counts import SUMS
 from pipeline.features.spec import FeatureSpec
 from pipeline.models.spec import ModelSpec, TaskSpec, tables_of
 from pipeline.storage import Location
@@ -168,9 +169,9 @@ class ModelFiles:
         def opened(name: str, rows: CheckedRows) -> np.ndarray | CheckedRows:
             if not for_scoring or self.is_old or rows.file.is_checked:
                 return rows.whole()
-            if name.startswith(("keys.", "last_seen.")):
+            if name.startswith(("keys.", "last_seen.", f"state.{SUMS}")):
                 return rows.unchecked  # scoring never reads them
-            return rows if name.startswith("index.") else rows.whole()
+            return rows if name.startswith(("index.", "state.counts.")) else rows.whole()
 
         with parsing(self.encoder_file.location, self.cure):
             tensors = {name: opened(name, rows) for name, rows in self.encoder_file.map().items()}

@@ -77,6 +77,7 @@ def _run_stages(run: RunFolder, job: Job, inputs: Inputs, workers: "Workers") ->
     splits = stages.split_logs(run, inputs)
     logs = stages.profile_logs(run, job, inputs.roles, splits)
     domains = stages.partition_logs(run, partial(stages.find_domains, logs, job))
+    logs = stages.count_logs(run, job, logs)
     fitted = stages.train_model(run, job, logs, domains.partition, workers)
     workers.release()
     metrics = stages.evaluate_model(run, logs, fitted.model)

@@ -142,6 +142,17 @@ class Features(Section):
     """Ids seen fewer times than this share one slot with unseen ids."""
     max_ids: int = Field(4_000_000, ge=1, le=1_000_000_000)
     """The most ids of one feature that get a slot of their own; the most frequent win."""
+    counts: bool = True
+    """Give the network each id's count and click rate, and those of the pairs of columns that
+    matter. Those that do not help on the validation rows are left out."""
+    max_pairs: int = Field(16, ge=0, le=128)
+    """The most pairs of columns that get counts."""
+    max_counts: int = Field(1_000_000, ge=1_000, le=100_000_000)
+    """The most ids and pairs of values that are counted, in all; the most frequent win."""
+
+    def unused(self) -> dict[str, str]:
+        limits = () if self.counts else ("max_pairs", "max_counts")
+        return dict.fromkeys(limits, "features.counts is false")
 
     @property
     def names(self) -> tuple[str, ...]:

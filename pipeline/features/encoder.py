@@ -39,6 +39,11 @@ class Encoder:
             arrays |= group.encode(rows, self.vocabularies, self.state)
         return Encoded(arrays)
 
+    def without_counts(self) -> "Encoder":
+        features = tuple(one for one in self.features if one.kind != "count")
+        state = {key: one for key, one in self.state.items() if not key.startswith("counts.")}
+        return Encoder(features, self.vocabularies, state)
+
     def to_tensors(self) -> dict[str, np.ndarray]:
         state = {f"{_STATE}{key}": array for key, array in self.state.items()}
         return self.vocabularies.to_tensors() | state

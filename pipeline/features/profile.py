@@ -38,10 +38,12 @@ from pipeline.storage.tensorfile import TensorFile
 VALID_ROWS = 131_072  # watched during training; the reported metrics use every row
 GLANCED_CHUNKS = 32
 KNOT_ROWS = 100_000
+PAIR_ROWS = 200_000
 SAMPLE_CELLS = 20_000_000  # a wide log gets a shorter sample
 _ENCODER, _MANIFEST = "encoder.safetensors", "profile.json"
 _SAMPLES = "sample.arrow", "valid.arrow"
-FILES = (_MANIFEST, _ENCODER, *_SAMPLES)
+COUNTS = "counts.safetensors"
+FILES = (_MANIFEST, _ENCODER, *_SAMPLES, COUNTS)
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,10 @@ class Profile:
         """By column, the share of its ids that training hides."""
         rates = {name: one.get("dropout") for name, one in self.facts["features"].items()}
         return {name: rate for name, rate in rates.items() if rate}
+
+    @property
+    def mean_weight(self) -> float:
+        return self.facts["splits"]["train"]["weight"] / self.rows("train")
 
     def rows(self, split: str) -> int:
         return self.facts["splits"][split]["rows"]
@@ -106,9 +112,10 @@ def build_profile(
 ) -> Profile:
     """With an `earlier` encoder, its ids keep their slots and its numbers their scaling."""
     inputs, reader = roles.inputs, roles.reader
+    earlier = earlier and earlier.without_counts()
     specs = earlier.features if earlier else features_of(inputs)
     groups = grouped(specs)
-    size = min(sample_rows if roles.metadata.all else KNOT_ROWS, SAMPLE_CELLS // len(inputs.all))
+    size = min(sample_rows if roles.metadata.all else PAIR_ROWS, SAMPLE_CELLS // len(inputs.all))
     summarise = Summariser(
         replace(reader, columns=reader.columns | roles.metadata),
         groups,

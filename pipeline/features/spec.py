@@ -9,3 +9,4 @@ class FeatureSpec:
     kind: str  # a key of `kinds.KINDS`
     column: str  # of the logs
     table: str | None = None  # of embeddings; features that name the same table share it
+    crossed: str | None = None  # the second column of a pair

@@ -169,7 +169,7 @@ def _marks(
     statistics: Statistics, encoder: Encoder, rows: Canonical, encoded: Encoded
 ) -> Iterator[tuple[str, str, np.ndarray, int]]:
     """Column, measure, a mask with as many marks as values count, and among how many."""
-    for group in encoder.groups:
+    for group in (one for one in encoder.groups if one.reads):
         for feature in group.features:
             yield feature.name, "null", group.is_null(rows, feature), len(rows)
         for feature, slots, _ in group.slots(encoded):

@@ -40,8 +40,11 @@ class KeyedSums:
         if not self._parts:
             return np.zeros(0, np.int64), np.zeros(0, np.int64)
         keys, values = sum_by_key(*map(np.concatenate, zip(*self._parts, strict=True)))
-        if self.capacity is not None and len(keys) > self.capacity:
-            values -= np.partition(values, -self.capacity - 1)[-self.capacity - 1]
-            keys, values = keys[values > 0], values[values > 0]
-        self._parts, self._backlog = [(keys, values)], 0
-        return keys, values
+        self._parts, self._backlog = [self._bounded(keys, values)], 0
+        return self._parts[0]
+
+    def _bounded(self, keys: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.capacity is None or len(keys) <= self.capacity:
+            return keys, values
+        values -= np.partition(values, -self.capacity - 1)[-self.capacity - 1]
+        return keys[values > 0], values[values > 0]

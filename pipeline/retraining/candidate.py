@@ -39,6 +39,7 @@ class Challenger:
         generation = parent.lineage["generation"] + 1 if parent else 0
         logs = stages.profile_logs(run, job, self.inputs.roles, splits, earlier, generation)
         domains = stages.partition_logs(run, lambda: self._stable_domains(logs))
+        logs = stages.count_logs(run, job, logs, earlier, retention(job.retrain))
         warm = self._warm_start(parent, logs, domains) if parent else None
         fitted = stages.train_model(run, job, logs, domains.partition, workers, warm)
         workers.release()

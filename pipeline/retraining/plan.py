@@ -27,6 +27,7 @@ _SIGNATURE_PARTS = {
     "domains": "the domains section has",
     "model": "the model section has",
     "min_count": "features.min_count has",
+    "counts": "features.counts or features.max_pairs has",
 }
 
 

@@ -11,6 +11,7 @@ from pipeline.data.splits import (
     Splits,
     traffic_weights,
 )
+from pipeline.features.counts.table import TrainingCounts
 from pipeline.features.encoder import Encoder
 from pipeline.features.profile import Profile, build_profile
 from pipeline.progress import counted
@@ -24,6 +25,7 @@ class Profiled:
     roles: Roles
     splits: Splits
     profile: Profile
+    counts: TrainingCounts | None = None  # from the count stage
 
     def slices(self, split: str) -> list[tuple[Slice, int]]:
         return self.profile.counted(self.splits, split)

@@ -46,6 +46,7 @@ def write_results(
         "data": {
             "rows": {split: counts["rows"] for split, counts in facts["splits"].items()},
             "features": facts["features"],
+            "counts": facts.get("counts", []),
             "rows_lacking": inputs.lacking,
             "notes": data_notes(inputs, logs),
         },

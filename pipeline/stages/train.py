@@ -67,9 +67,9 @@ class _Fitting:
         tables = tables_of(encoder.features, encoder.vocabularies.rows, settings.embedding_dim)
         resources, tasks = workers.resources, (TaskSpec(job.data.label),)
         resources.require_memory(bytes_per_worker(tables, settings.replicate_rows, resources.now))
-        mean_weight = counts["weight"] / counts["rows"]
+        profile = logs.profile
         self.preprocessor = Preprocessor(
-            logs.roles.reader, encoder, partition, mean_weight, logs.profile.dropout
+            logs.roles.reader, encoder, partition, profile.mean_weight, profile.dropout, logs.counts
         )
         self.spec = TrainSpec(
             ModelSpec(encoder.features, tables, tasks, partition.count, settings),

@@ -3,7 +3,7 @@
 import mmap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import xxhash
@@ -132,9 +132,9 @@ class CheckedRows:
     def __len__(self) -> int:
         return len(self.unchecked)
 
-    def take(self, rows: np.ndarray) -> np.ndarray:
+    def take(self, rows: np.ndarray, axis: Literal[0] = 0) -> np.ndarray:
         self.require(rows)
-        return self.unchecked.take(rows, axis=0)
+        return self.unchecked.take(rows, axis)
 
     def require(self, rows: np.ndarray) -> None:
         if not self.file.is_checked:

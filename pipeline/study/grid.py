@@ -36,6 +36,7 @@ def run_trials(
                 raise UserError(
                     f"The {split} rows are all of one class, so they have no AUC. Add rows."
                 )
+        logs = stages.count_logs(run, job, logs)
         trials = [(seed, *pair) for seed in seeds for pair in pairs]
         for number, (seed, method, tower) in enumerate(trials, 1):
             with progress.stage(f"{number}/{len(trials)}", hide_inner=True) as stage:

@@ -7,6 +7,7 @@ from operator import or_
 from pipeline.data.columns import Columns
 from pipeline.features.kinds.bags import BagFeatures, TextFeatures
 from pipeline.features.kinds.base import FeatureGroup
+from pipeline.features.kinds.counts import CountFeatures
 from pipeline.features.kinds.ids import IdFeatures
 from pipeline.features.kinds.numbers import NumberFeatures
 from pipeline.features.spec import FeatureSpec
@@ -16,6 +17,7 @@ KINDS: dict[str, type[FeatureGroup]] = {
     "bag": BagFeatures,
     "text": TextFeatures,
     "number": NumberFeatures,
+    "count": CountFeatures,
 }
 
 
@@ -24,6 +26,7 @@ def features_of(inputs: Columns) -> tuple[FeatureSpec, ...]:
     return tuple(
         FeatureSpec(name, kind, name, name if group.has_tables else None)
         for kind, group in KINDS.items()
+        if group.reads
         for name in getattr(inputs, group.reads)
     )
 

@@ -41,7 +41,7 @@ class FeatureGroup(ABC):
 
     features: tuple[FeatureSpec, ...]
 
-    reads: ClassVar[str]  # the field of `Columns` that says how their columns are read
+    reads: ClassVar[str | None]  # the field of `Columns` that says how their columns are read
     has_tables: ClassVar[bool] = False
 
     @property
@@ -50,12 +50,12 @@ class FeatureGroup(ABC):
 
     @cached_property
     def columns(self) -> Columns:
-        read: dict[str, Any] = {self.reads: tuple(feature.column for feature in self.features)}
+        read: dict[str, Any] = {str(self.reads): tuple(one.column for one in self.features)}
         return Columns(**read)
 
-    @abstractmethod
     def is_null(self, rows: Canonical, feature: FeatureSpec) -> np.ndarray:
         """[rows]: where the feature has no value."""
+        return np.zeros(len(rows), bool)
 
     def keys(self, rows: Canonical, feature: FeatureSpec) -> np.ndarray:
         """The ids that the rows hold, which are counted for its table's vocabulary."""

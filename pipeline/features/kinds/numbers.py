@@ -87,6 +87,15 @@ def fit_knots(values: np.ndarray) -> np.ndarray:
     return np.unique(distinct[np.searchsorted(weights, np.linspace(0, weights[-1], KNOTS))])
 
 
+def bins(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """Up to nine bins, and -1 for a null. Files of floats and of doubles get the same ones."""
+    edges = knots[1:] if len(knots) <= KNOTS // 2 + 1 else knots[2::2]
+    with np.errstate(over="ignore"):
+        found = np.searchsorted(edges.astype(np.float32), values.astype(np.float32), "right")
+    found[np.isnan(values)] = -1
+    return found
+
+
 @cache
 def _places(knots: int) -> np.ndarray:
     return np.linspace(0, KNOTS - 1, knots)

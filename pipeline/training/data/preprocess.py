@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from pipeline.data.splits import Reader, Slice
 from pipeline.domains.partition import Partition
+from pipeline.features.counts.table import TrainingCounts
 from pipeline.features.encoded import Encoded
 from pipeline.features.encoder import Encoder
 from pipeline.features.new_ids import drop_ids
@@ -23,12 +24,16 @@ class Preprocessor:
     partition: Partition
     mean_weight: float
     dropout: Mapping[str, float] = field(default_factory=dict)  # of ids, by column
+    counts: TrainingCounts | None = None
 
     def examples(self, rows: pa.Table, positions: np.ndarray | None = None) -> Encoded:
         """As scoring encodes the rows; or, given their `positions` in an epoch, for training."""
         weight = rows["weight"].to_numpy() / self.mean_weight if self.reader.columns.weight else 1
-        inputs = rows if positions is None else drop_ids(rows, self.dropout, positions)
-        return self.encoder.encode(inputs).adding(
+        encoder, inputs = self.encoder, rows
+        if positions is not None:
+            encoder = self.counts.encoder_for(rows, encoder) if self.counts else encoder
+            inputs = drop_ids(rows, self.dropout, positions)
+        return encoder.encode(inputs).adding(
             domain=self.partition.assign(rows).astype(np.uint8),
             labels=rows["label"].to_numpy()[:, None],
             weight=np.broadcast_to(weight, len(rows)).astype(np.float32),

@@ -1,0 +1,1 @@
+"""Choosing and fitting the counts of ids and of pairs of columns."""
