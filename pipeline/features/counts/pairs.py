@@ -1,7 +1,7 @@
 """Finds, in a sample, the pairs of columns whose values say more together than apart.
 
-A pair's gain is the log loss that its values' mean residuals save on other folds' rows, where the
-residuals are those of a linear model on the single columns' rates.
+A pair's gain is the log loss that its click rates, from other folds, save a linear model that has
+the single columns' rates already.
 """
 
 from collections.abc import Sequence
@@ -11,13 +11,13 @@ from itertools import combinations
 import numpy as np
 
 from pipeline.features.counts.folds import FOLDS
-from pipeline.features.counts.probe import Rows, derivatives, fit_probe
+from pipeline.features.counts.probe import RIDGE, Rows, derivatives, fit_probe, gains_alone
 from pipeline.features.counts.table import count_inputs
 
 SCREENED_CELLS = 100_000_000  # pairs times rows
-SHORTLIST = 2  # pairs that get the full test, for each that is wanted
+SHORTLIST = 3  # pairs that get the full test, for each that is wanted
 LEAST_NATS = 4.0
-SHRINKAGE = 10.0  # in curvature, towards no effect
+SHRINKAGE = 4.0  # in curvature, towards no effect
 _DENSE_VALUES = 1 << 17
 
 
@@ -29,55 +29,64 @@ class Sample:
     weights: np.ndarray
 
 
-def single_rates(sample: Sample, codes: np.ndarray) -> np.ndarray:
-    """Each row's log odds ratio, from the other folds."""
-    by_label = (sample.weights * (sample.labels == label) for label in (0, 1))
-    sums = [_of_other_folds(codes, sample.folds, one) for one in by_label]
-    totals = np.bincount(sample.labels, sample.weights, minlength=2)
-    return count_inputs(np.stack(sums, -1), totals)[:, 1].astype(np.float32)
-
-
 def strength(sample: Sample, codes: np.ndarray) -> float:
     """What a column gains alone."""
-    rate = np.average(sample.labels, weights=sample.weights)
-    curvatures = sample.weights * rate * (1 - rate)
-    return _gain(codes, sample.folds, sample.weights * (sample.labels - rate), curvatures)[0]
+    rows = Rows(_rates(sample, codes)[:, None], sample.labels, sample.weights)
+    return float(gains_alone(rows)[0])
 
 
 def find_pairs(sample: Sample, most: int) -> list[tuple[int, int]]:
-    """The best first. Each has to gain beyond those before it."""
-    rates = np.column_stack([single_rates(sample, codes) for codes in sample.codes])
-    rows = Rows(rates, sample.labels, sample.weights)
-    logits = fit_probe(rows).logits
-    left = derivatives(rows, logits)
-    shortlist = _screen(sample, *left)[: SHORTLIST * most]
-    crossed = {(i, j): _cross(sample.codes[i], sample.codes[j], True) for i, j in shortlist}
-    gains = {pair: _gain(codes, sample.folds, *left)[0] for pair, codes in crossed.items()}
+    """The best first. Each has to gain beyond those before it, by a score test."""
+    singles = np.column_stack([_rates(sample, codes) for codes in sample.codes])
+    rows = Rows(singles, sample.labels, sample.weights)
+    residuals, curvatures = derivatives(rows, fit_probe(rows).logits)
+    shortlist = _screen(sample, residuals, curvatures)[: SHORTLIST * most]
+    crossed = (_cross(sample.codes[i], sample.codes[j], True) for i, j in shortlist)
+    x = np.column_stack(
+        [*(_rates(sample, one) for one in crossed), singles, np.ones_like(residuals)]
+    )
+    slopes = (residuals @ x).astype(float)
+    x *= np.sqrt(curvatures)[:, None]
+    hessian = x.T @ x + RIDGE * np.eye(len(slopes))
+
+    def admit(column: int) -> None:
+        share = hessian[column] / hessian[column, column]
+        slopes[:] -= share * slopes[column]
+        hessian[:] -= np.outer(share, hessian[column])
+
+    for column in range(len(shortlist), len(slopes)):
+        admit(column)
     chosen: list[tuple[int, int]] = []
-    while gains and len(chosen) < most and max(gains.values()) > LEAST_NATS:
-        best = max(gains, key=gains.__getitem__)
-        gains[best], step = _gain(crossed[best], sample.folds, *left)  # it may have fallen
-        if gains[best] >= max(*gains.values(), LEAST_NATS):
-            del gains[best]
-            chosen.append(best)
-            left = derivatives(rows, logits := logits + step)
+    while len(chosen) < most:
+        gains = (slopes.clip(0) ** 2 / (2 * hessian.diagonal() + 1e-6))[: len(shortlist)]
+        if gains.max() < LEAST_NATS:
+            break
+        chosen.append(shortlist[best := int(gains.argmax())])
+        admit(best)
     return chosen
 
 
 def _screen(sample: Sample, residuals: np.ndarray, curvatures: np.ndarray) -> list[tuple[int, int]]:
-    """All pairs, by how well the residuals of even and of odd folds agree."""
+    """All pairs, by how well the residuals of even and of odd folds agree on their values."""
     pairs = [*combinations(range(len(sample.codes)), 2)]
-    rows = slice(None, None, -(-len(pairs) * len(residuals) // SCREENED_CELLS))
-    order = np.argsort(sample.folds[rows] % 2, kind="stable")
-    half = int(np.count_nonzero(sample.folds[rows] % 2 == 0))
-    codes = [one[rows][order] for one in sample.codes]
-    residuals, curvatures = (one[rows][order].astype(float) for one in (residuals, curvatures))
+    rows = np.arange(0, len(residuals), -(-len(pairs) * len(residuals) // SCREENED_CELLS))
+    halves = [rows[sample.folds[rows] % 2 == parity] for parity in (0, 1)]
+    rows, half = np.concatenate(halves), len(halves[0])
+    codes, curvatures = [one[rows] for one in sample.codes], curvatures[rows].astype(float)
+    left = np.split(residuals[rows].astype(float), [half])
+    # Each half's residuals hold the other's labels, through the rates. Centring takes that out.
+    for one in sorted(codes, key=np.max):
+        for own, values, weights in zip(
+            left, np.split(one, [half]), np.split(curvatures, [half]), strict=True
+        ):
+            means = np.bincount(values, own) / (np.bincount(values, weights) + 1e-9)
+            own -= weights * means[values]
 
     def agreement(pair: tuple[int, int]) -> float:
         values = _cross(codes[pair[0]], codes[pair[1]])
         information = np.bincount(values, curvatures)
-        even = np.bincount(values[:half], residuals[:half], len(information))
-        odd = np.bincount(values[half:], residuals[half:], len(information))
+        even = np.bincount(values[:half], left[0], len(information))
+        odd = np.bincount(values[half:], left[1], len(information))
         return float((even * odd) @ (1 / (information + SHRINKAGE)))
 
     return sorted(pairs, key=agreement, reverse=True)
@@ -93,17 +102,10 @@ def _cross(first: np.ndarray, second: np.ndarray, is_exact: bool = False) -> np.
     return (codes * 0x9E3779B1 >> 15) & (_DENSE_VALUES - 1)
 
 
-def _gain(
-    codes: np.ndarray, folds: np.ndarray, residuals: np.ndarray, curvatures: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """In nats, and the change of the logits that gains it."""
-    step = _of_other_folds(codes, folds, residuals)
-    step /= _of_other_folds(codes, folds, curvatures) + SHRINKAGE
-    slope, curvature = max(residuals @ step, 0), curvatures @ step**2 + 1e-9
-    return float(slope**2 / curvature / 2), (slope / curvature * step).astype(np.float32)
-
-
-def _of_other_folds(codes: np.ndarray, folds: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """For each row, the sum over the rows that have its code and another fold."""
-    cells = codes * FOLDS + folds
-    return np.bincount(codes, values)[codes] - np.bincount(cells, values)[cells]
+def _rates(sample: Sample, codes: np.ndarray) -> np.ndarray:
+    """Each row's log odds ratio, from the rows that have its code and another fold."""
+    size, cells = codes.max() + 1, codes * FOLDS + sample.folds
+    by_cell = np.bincount(2 * cells + sample.labels, sample.weights, size * FOLDS * 2)
+    by_code = np.bincount(2 * codes + sample.labels, sample.weights, size * 2).reshape(-1, 2)
+    sums = by_code.take(codes, axis=0) - by_cell.reshape(-1, 2).take(cells, axis=0)
+    return count_inputs(sums.astype(np.float32), by_code.sum(0, np.float32))[:, 1]

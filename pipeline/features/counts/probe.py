@@ -57,13 +57,24 @@ def derivatives(rows: Rows, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return rows.weights * (rows.labels - chances), rows.weights * chances * (1 - chances)
 
 
+def gains_alone(rows: Rows) -> np.ndarray:
+    """In nats: what each column would gain as the only input, by a score test."""
+    residuals, curvatures = derivatives(
+        rows, np.full(len(rows.labels), _log_odds(rows), np.float32)
+    )
+    x = rows.inputs - np.average(rows.inputs, 0, rows.weights)
+    return (residuals @ x) ** 2 / (curvatures @ x**2 + RIDGE) / 2
+
+
 def eliminate(train: Rows, valid: Rows, is_pair: list[bool]) -> dict[int, float]:
     """The features that stay, each with the validation log loss that it saves.
 
     Feature i is columns 2i and 2i + 1; any further columns always stay. The weakest is tried first,
-    and the others' weights make up for it as the loss's curvature says that they would.
+    and the others' weights make up for it as the loss's curvature says that they would. A pair
+    must gain beyond the others. A single column must say something alone, and do no harm: the
+    network has a use for counts that overlap. All go unless they gain together.
     """
-    probe = fit_probe(train)
+    probe, alone = fit_probe(train), gains_alone(train)
     weights, covariance = probe.weights, np.linalg.inv(probe.hessian)
     x = valid.inputs - valid.inputs.mean(0)
     waiting, kept = set(range(len(is_pair))), {}
@@ -84,7 +95,7 @@ def eliminate(train: Rows, valid: Rows, is_pair: list[bool]) -> dict[int, float]
         if (
             gains[feature] > PAIR_NATS and gain > 0
             if is_pair[feature]
-            else gains[feature] + gain > CHANCE_NATS and gain > -error
+            else max(alone[own].sum(), gains[feature]) > CHANCE_NATS and gain > -error
         ):
             kept[feature] = gain / float(valid.weights.sum())
         else:
@@ -93,7 +104,10 @@ def eliminate(train: Rows, valid: Rows, is_pair: list[bool]) -> dict[int, float]
                 covariance - spread @ covariance[own],
             )
             logits, (loss, curvatures) = logits - change, without
-    return dict(sorted(kept.items()))
+    counts = slice(2 * len(is_pair))
+    change = covariance[:, counts] @ np.linalg.lstsq(covariance[counts, counts], weights[counts])[0]
+    without_any = _validation_loss(valid, logits - x @ change[:-1].astype(np.float32))[0]
+    return dict(sorted(kept.items())) if without_any > loss + CHANCE_NATS else {}
 
 
 def _validation_loss(valid: Rows, logits: np.ndarray) -> tuple[float, np.ndarray]:
