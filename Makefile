@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(file < .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 # TorchRec asks for FBGEMM's CUDA build, which cannot load without an NVIDIA driver. So TorchRec is
 # installed without its requirements, beside the build that suits this machine.
@@ -11,7 +12,7 @@ REQUIREMENTS := import tomllib; project = tomllib.load(open("pyproject.toml", "r
 setup: .venv/installed
 
 .venv/installed: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mdctr needs Python 3.11 or later: try make PYTHON=python3.11")'
+	@command -v $(PYTHON) >/dev/null || { echo "mdctr needs Python $(VERSION): install it, or try make PYTHON=/path/to/it"; exit 1; }
 	@echo "Installing into .venv; this takes a minute or two."
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install -qq --upgrade pip
@@ -25,7 +26,7 @@ setup: .venv/installed
 # The image's versions. Those that still suit pyproject.toml stay; delete the file to renew them all.
 lock: setup
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --only-binary :all: \
-		--python-version 3.11 --python-platform x86_64-manylinux_2_36 \
+		--python-version $(VERSION) --python-platform x86_64-manylinux_2_36 \
 		--no-annotate --custom-compile-command 'make lock' --output-file k8s/requirements.txt
 
 demo: setup

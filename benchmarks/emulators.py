@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from http.server import HTTPServer
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 
 import fsspec.config
@@ -120,11 +120,8 @@ class Azurite:
         self._process.wait()
 
 
-Emulator = TypeVar("Emulator", GcsEmulator, Azurite)
-
-
 @contextmanager
-def running(emulator: Emulator) -> Iterator[Emulator]:
+def running[Emulator: (GcsEmulator, Azurite)](emulator: Emulator) -> Iterator[Emulator]:
     """Meanwhile, this process and those it starts use the emulator."""
     settings: dict[str, Any] = {}
     fsspec.config.set_conf_env(settings, emulator.environment)

@@ -2,7 +2,7 @@
 #   docker build -f k8s/Dockerfile --target cpu -t IMAGE .
 #   docker build -f k8s/Dockerfile --target cuda -t IMAGE .
 
-FROM python:3.11-slim AS installed
+FROM python:3.14-slim AS installed
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
 # Without this file in its HOME, a Ray head asks the clouds' metadata addresses where it runs.
 RUN useradd --uid 1000 --create-home mdctr \

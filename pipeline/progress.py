@@ -37,7 +37,7 @@ class PlainConsole(Console):
 
 console = PlainConsole(stderr=True)
 is_chatter_kept = False  # whether libraries print into a log file, and not beside these lines
-_open_stages: list["Stage"] = []
+_open_stages: list[Stage] = []
 
 
 class Stage:

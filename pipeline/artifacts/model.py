@@ -42,7 +42,7 @@ class ModelFiles:
     cure: str = CURE  # for a damaged file
 
     @classmethod
-    def open(cls, place: Location) -> "ModelFiles":
+    def open(cls, place: Location) -> ModelFiles:
         """`place` is a model's folder, a run's folder, or OUTPUT/NAME for the published model."""
         folder = next((f for f in (place, place / "model") if (f / MANIFEST).is_file()), None)
         if folder is None and (live := Registry(place).live_run()):
@@ -62,7 +62,7 @@ class ModelFiles:
         return cls.at(folder)
 
     @classmethod
-    def at(cls, folder: Location) -> "ModelFiles":
+    def at(cls, folder: Location) -> ModelFiles:
         """The model that should be in this very folder."""
         model = cls(folder, read_document(folder / MANIFEST, FORMAT, CURE))
         with parsing(folder / MANIFEST, CURE):

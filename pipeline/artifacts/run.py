@@ -52,7 +52,7 @@ class RunFolder:
     seconds: dict[str, float] = field(default_factory=dict)  # by stage, as first computed
 
     @classmethod
-    def open(cls, parent: Location, name: str, job: Job, fresh: bool = False) -> "RunFolder":
+    def open(cls, parent: Location, name: str, job: Job, fresh: bool = False) -> RunFolder:
         """The latest take of a run, or with `fresh` a new one. A take with a model may be live, so
         it is left alone, and the next is called NAME-2."""
         require_writable(parent)

@@ -56,7 +56,7 @@ Fresh = Annotated[bool, typer.Option("--fresh", help="Start over, and reuse no e
 DomainColumn = Annotated[str, typer.Option(metavar="NAME", help="What to call the domain column.")]
 
 
-def _load(file: str, overrides: list[str] | None) -> "Job":
+def _load(file: str, overrides: list[str] | None) -> Job:
     from pipeline.config.loader import load_job
 
     return load_job(file, overrides or [])

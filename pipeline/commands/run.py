@@ -68,7 +68,7 @@ def _run(job: Job, fresh: bool, publish: bool | None) -> tuple[dict[str, Any], O
         return run.metrics(), _compare_and_settle(run, inputs, registry, publish)
 
 
-def _run_stages(run: RunFolder, job: Job, inputs: Inputs, workers: "Workers") -> None:
+def _run_stages(run: RunFolder, job: Job, inputs: Inputs, workers: Workers) -> None:
     if not run.has_finished("train"):
         workers.warm_up()
     from pipeline import stages

@@ -149,7 +149,7 @@ def _parse(text: bytes | str, source: str) -> Any:
         if error.encoding == "unicode" and error.character:  # nulls come of UTF-16 or UTF-32
             problem = f"this holds the unprintable character U+{error.character:04X}; remove it"
         raise UserError(f"{source}: {problem}.") from None
-    except (ValueError, OverflowError):  # PyYAML's scanner, at an escape such as \Uffffffff
+    except ValueError, OverflowError:  # PyYAML's scanner, at an escape such as \Uffffffff
         raise UserError(
             f"{source}: an escape or a directive is out of range. Put text with a backslash in "
             "single quotes."

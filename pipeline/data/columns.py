@@ -48,7 +48,7 @@ class Columns:
         """The columns that are read as ids or numbers."""
         return self.ids + self.bags + self.numbers
 
-    def __or__(self, other: "Columns") -> "Columns":
+    def __or__(self, other: Columns) -> Columns:
         """What either one reads."""
         merged: dict[str, Any] = {}
         for name, mine in vars(self).items():
@@ -63,7 +63,7 @@ class Columns:
         return {name: v if isinstance(v, str) else list(v) for name, v in given.items()}
 
     @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Columns":
+    def from_json(cls, saved: dict[str, Any]) -> Columns:
         fields: dict[str, Any] = {
             name: value if isinstance(value, str) else tuple(value) for name, value in saved.items()
         }

@@ -53,7 +53,7 @@ class Inputs:
     logs: dict[str, Log]  # "train", and "valid" and "test" where the job gives them
     roles: Roles
 
-    def with_integers(self, names: Iterable[str]) -> "Inputs":
+    def with_integers(self, names: Iterable[str]) -> Inputs:
         """Those of the named ids that the job reads are known to hold integers too."""
         known, read = {it.casefold() for it in (*self.roles.integers, *names)}, self.roles.reader
         integers = (it for it in read.columns.ids + read.columns.lists if it.casefold() in known)

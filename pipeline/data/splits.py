@@ -145,7 +145,7 @@ def time_cuts(times: np.ndarray, shares: Mapping[str, float], place: str) -> lis
             f"empty. {cure}"
         )
     starts = _nearest_starts(counts, list(shares.values()))
-    got = dict(zip(shares, np.add.reduceat(counts, [0, *starts]), strict=True))
+    got = dict(zip(shares, np.add.reduceat(counts, [0, *starts]).tolist(), strict=True))
     if any(_is_far_short(name, got[name], shares[name] * len(times)) for name in shares):
         tie = np.datetime64(int(moments[counts.argmax()]), "us").astype("M8[s]")
         parts = (f"{name} {got[name] / len(times):.2%} for {shares[name]:.2%}" for name in shares)

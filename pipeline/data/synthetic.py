@@ -216,7 +216,7 @@ def _draw(design: Design, rows: int, day: int, rng: np.random.Generator) -> _Dra
         category=ranks(_CATEGORIES, 0.5),
         segment=ranks(_SEGMENTS, 0.5),
         position=ranks(_POSITIONS, 0.7),
-        tags=ranks(_TAGS, 0.7, tag_offsets[-1]),
+        tags=ranks(_TAGS, 0.7, int(tag_offsets[-1])),
         tag_offsets=tag_offsets,
     )
 

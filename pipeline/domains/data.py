@@ -168,7 +168,7 @@ def _without(features: Columns, names: set[str]) -> Columns:
 def _working_rows(labels: np.ndarray, seed: int) -> np.ndarray:
     """Shuffled ordinals. Past a few non-clicks for each click, more of them add little."""
     counts = np.bincount(labels, minlength=2)
-    kept = np.minimum(1, max(_MAJORITY_RATIO * counts.min(), 20_000) / np.maximum(counts, 1))
+    kept = np.minimum(1, max(_MAJORITY_RATIO * int(counts.min()), 20_000) / np.maximum(counts, 1))
     draws = uniform(np.arange(len(labels)), seed + (0xD1 << 40)) / kept[labels]
     ordinals = (draws < 1).nonzero()[0]
     return ordinals[np.argsort(draws[ordinals])]

@@ -79,7 +79,7 @@ def interactions(
     scores = []
     for x in features:
         sums = np.split((weighted @ x[:, frequent_tokens(x)]).toarray(), ends)
-        scores.append(max(map(_interaction, sums, totals)))
+        scores.append(max(map(_interaction, sums, totals, strict=True)))
     return np.array(scores)
 
 

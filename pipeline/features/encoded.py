@@ -23,7 +23,7 @@ class Bag:
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Bag":
+    def __getitem__(self, rows: slice | np.ndarray) -> Bag:
         starts, stops = self.offsets[:-1][rows], self.offsets[1:][rows]
         offsets = offsets_of(stops - starts)
         if isinstance(rows, slice):
@@ -43,7 +43,7 @@ class Encoded:
     def __len__(self) -> int:
         return len(next(iter(self.arrays.values())))
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Encoded":
+    def __getitem__(self, rows: slice | np.ndarray) -> Encoded:
         def pick(values: np.ndarray | Bag) -> np.ndarray | Bag:
             if isinstance(values, np.ndarray) and isinstance(rows, np.ndarray):
                 return values.take(rows, axis=0)  # much faster than indexing
@@ -66,10 +66,10 @@ class Encoded:
                 flat[name] = values
         return flat
 
-    def adding(self, **arrays: np.ndarray) -> "Encoded":
+    def adding(self, **arrays: np.ndarray) -> Encoded:
         return Encoded(self.arrays | arrays)
 
-    def blank(self, rows: int) -> "Encoded":
+    def blank(self, rows: int) -> Encoded:
         """Rows like these with every value zero, and so with no weight."""
 
         def zeros(values: np.ndarray | Bag) -> np.ndarray | Bag:

@@ -39,7 +39,7 @@ class Encoder:
             arrays |= group.encode(rows, self.vocabularies, self.state)
         return Encoded(arrays)
 
-    def without_counts(self) -> "Encoder":
+    def without_counts(self) -> Encoder:
         features = tuple(one for one in self.features if one.kind != "count")
         state = {key: one for key, one in self.state.items() if not key.startswith("counts.")}
         return Encoder(features, self.vocabularies, state)
@@ -49,9 +49,7 @@ class Encoder:
         return self.vocabularies.to_tensors() | state
 
     @classmethod
-    def from_tensors(
-        cls, features: tuple[FeatureSpec, ...], tensors: Mapping[str, Any]
-    ) -> "Encoder":
+    def from_tensors(cls, features: tuple[FeatureSpec, ...], tensors: Mapping[str, Any]) -> Encoder:
         tables = dict.fromkeys(feature.table for feature in features)
         vocabularies = Vocabularies.from_tensors(filter(None, tables), tensors)
         keys = (key for key in tensors if key.startswith(_STATE))

@@ -16,7 +16,7 @@ class SlotIndex:
     starts: np.ndarray  # int32 [2 ** bits]: the first hash with these top bits or greater ones
 
     @classmethod
-    def build(cls, hashes: np.ndarray, slots: np.ndarray) -> "SlotIndex":
+    def build(cls, hashes: np.ndarray, slots: np.ndarray) -> SlotIndex:
         order = np.argsort(hashes)
         bits = max(1, len(hashes).bit_length() + 1)
         top = (hashes >> np.uint64(64 - bits)).astype(np.int64)

@@ -91,7 +91,7 @@ class Profile:
         (folder / _MANIFEST).write_json(with_checksum(manifest))
 
     @classmethod
-    def load(cls, folder: Location, facts: dict[str, Any]) -> "Profile":
+    def load(cls, folder: Location, facts: dict[str, Any]) -> Profile:
         """Raises `DamagedFile` if a file is damaged or missing."""
         manifest = read_document(folder / _MANIFEST, 1)
         with parsing(folder / _MANIFEST):

@@ -18,7 +18,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -28,8 +28,8 @@ from pipeline.features.encoded import Encoded
 from pipeline.features.encoder import Encoder
 from pipeline.features.kinds.numbers import KNOTS, knots_key
 
-Statistics: TypeAlias = dict[str, dict[str, Any]]
-Counts: TypeAlias = Counter[str]
+type Statistics = dict[str, dict[str, Any]]
+type Counts = Counter[str]
 """`rows`, `MEASURE:COLUMN` and `MEASURE of:COLUMN`. Those of several batches add up."""
 
 TAIL = 0.01

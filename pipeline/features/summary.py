@@ -51,7 +51,7 @@ class Summariser:
     train_rates: np.ndarray  # by label, at which either would fill the sample with some to spare
     valid_rate: float
 
-    def __call__(self, visits: Sequence[Visit]) -> "Summary":
+    def __call__(self, visits: Sequence[Visit]) -> Summary:
         summary = Summary(self.capacity, self.sample_rows, self.train_rates)
         for visit in visits:
             for split, index, rows, ordinals in self.reader.visit(visit):
@@ -101,7 +101,7 @@ class Summary:
         self.train.append(rows.filter(kept).append_column("draw", [draws[kept]]))
         self._bound_sample()
 
-    def merge(self, other: "Summary") -> None:
+    def merge(self, other: Summary) -> None:
         self.rows |= other.rows
         for name in ("clicks", "weight", "nulls", "texts"):
             getattr(self, name).update(getattr(other, name))

@@ -43,7 +43,7 @@ class Vocabularies:
     _hashing: dict[tuple[str, ...], tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
 
     @classmethod
-    def build(cls, by_table: Mapping[str, Vocabulary]) -> "Vocabularies":
+    def build(cls, by_table: Mapping[str, Vocabulary]) -> Vocabularies:
         hashes, slots = [np.zeros(0, np.uint64)], [np.zeros(0, np.int32)]
         for known in by_table.values():
             hashes.append(mix(np.append(NULL_KEY, known.keys) ^ known.salt))
@@ -76,7 +76,7 @@ class Vocabularies:
         return tensors
 
     @classmethod
-    def from_tensors(cls, tables: Iterable[str], tensors: Mapping[str, Any]) -> "Vocabularies":
+    def from_tensors(cls, tables: Iterable[str], tensors: Mapping[str, Any]) -> Vocabularies:
         def vocabulary(table: str) -> Vocabulary:
             hashed, salt = tensors[f"hashing.{table}"].tolist()
             return Vocabulary(hashed, salt, tensors[f"keys.{table}"], tensors[f"last_seen.{table}"])

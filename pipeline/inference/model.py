@@ -56,7 +56,7 @@ class Model:
                 self.predict({name: [None, 1] for name in self.columns})
 
     @classmethod
-    def load(cls, location: str | PathLike[str]) -> "Model":
+    def load(cls, location: str | PathLike[str]) -> Model:
         """Opens a model's folder, or `OUTPUT/NAME` for the published model; local or a URL."""
         return cls(ModelFiles.open(Location.of(location)))
 

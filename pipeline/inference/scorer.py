@@ -21,11 +21,11 @@ class Scorer:
     negative_sampling_rate: float
 
     @classmethod
-    def of(cls, model: ModelFiles) -> "Scorer":
+    def of(cls, model: ModelFiles) -> Scorer:
         return cls(model.folder, model.manifest["id"], model.manifest["negative_sampling_rate"])
 
     @property
-    def model(self) -> "Model":
+    def model(self) -> Model:
         from pipeline.inference.model import shared_model
 
         return shared_model(self.folder, self.model_id)

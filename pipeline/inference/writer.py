@@ -51,7 +51,7 @@ class PredictionWriter:
     schema: pa.Schema | None
 
     @classmethod
-    def prepare(cls, added_columns: AddedColumns, log: Log, folder: Location) -> "PredictionWriter":
+    def prepare(cls, added_columns: AddedColumns, log: Log, folder: Location) -> PredictionWriter:
         """Makes every check that needs no Ray, and writes nothing that stays."""
         log.require(added_columns.reads, to_score=True)
         taken = {name.casefold(): name for name in log.names}
@@ -107,14 +107,14 @@ class PredictionWriter:
         (folder / MARKER).remove()
         return total
 
-    def _parts(self, log: Log) -> Iterator["_Part"]:
+    def _parts(self, log: Log) -> Iterator[_Part]:
         """One for each chunk. A block has one schema, so files that share none are kept apart."""
         for number, chunk in enumerate(log.chunks):
             groups = [chunk.spans] if self.schema is not None else [(span,) for span in chunk.spans]
             for index, spans in enumerate(groups):
                 yield _Part(f"part-{number:06d}-{index:05d}.parquet", replace(chunk, spans=spans))
 
-    def _read(self, part: "_Part") -> pa.Table:
+    def _read(self, part: _Part) -> pa.Table:
         """The canonical columns, a struct of the `stored` ones, and the `file` that rows go to."""
         tables, reads = list(read_raw(part.chunk)), self.added_columns.reads
         rows = [canonical(table, reads, str(file), fill=True) for file, table in tables]

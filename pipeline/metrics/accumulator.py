@@ -58,7 +58,7 @@ class MetricAccumulator:
         accumulator.sums.add(*sum_by_key(keys, np.stack([np.ones(len(keys)), *weighted], axis=1)))
         return accumulator
 
-    def merge(self, other: "MetricAccumulator") -> None:
+    def merge(self, other: MetricAccumulator) -> None:
         self.sums.merge(other.sums)
 
     @property

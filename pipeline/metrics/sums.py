@@ -32,7 +32,7 @@ class KeyedSums:
         if self._backlog > max(_SMALLEST_BACKLOG, len(self._parts[0][0])):
             self.totals()
 
-    def merge(self, other: "KeyedSums") -> None:
+    def merge(self, other: KeyedSums) -> None:
         for part in other._parts:
             self.add(*part)
 

@@ -29,7 +29,7 @@ class Scored:
     new: np.ndarray  # logits, as is `live`
     live: np.ndarray
 
-    def __getitem__(self, rows: np.ndarray) -> "Scored":
+    def __getitem__(self, rows: np.ndarray) -> Scored:
         return Scored(*(array[rows] for array in vars(self).values()))
 
 

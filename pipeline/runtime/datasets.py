@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
 from functools import partial, update_wrapper
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 import ray
@@ -23,10 +23,8 @@ from pipeline.runtime.passes import (
 # It would announce every execution, and print a traceback for each error that it also raises.
 logging.getLogger("ray.data").setLevel(logging.CRITICAL)
 
-Item = TypeVar("Item")
 
-
-def read_blocks(
+def read_blocks[Item](
     read: Callable[[Item], pa.Table] | ray.ObjectRef, items: Sequence[Item], **options: Any
 ) -> Dataset:
     """The tables `read(item)`, in order. The `options` are those of `read_datasource`."""

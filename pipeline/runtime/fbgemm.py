@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pipeline.errors import RunError
 
-FBGEMM, TORCH = "1.8.0", "2.13.0"  # each release of FBGEMM is compiled against one of torch
+FBGEMM, TORCH = "1.9.0", "2.14.1"  # each release of FBGEMM is compiled against one of torch
 _BUILD_LABEL = "docs/target.default.json.py"
 
 
@@ -22,7 +22,7 @@ def require_fbgemm(use_gpu: bool) -> None:
         raise _refusal("FBGEMM, which TorchRec needs, is not installed", use_gpu)
     try:
         label = json.loads((Path(spec.origin).parent / _BUILD_LABEL).read_text())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise _refusal("FBGEMM's files are damaged, or of an old release", use_gpu) from None
     is_cuda = label["variant"] == "cuda"
     if _series(label["version"]) != _series(FBGEMM):

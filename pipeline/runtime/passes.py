@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import RayTaskError
@@ -21,11 +21,10 @@ MAX_TASKS = 512
 TASKS_IN_FLIGHT = 4  # for each CPU; this bounds the results that wait for a slow consumer
 READER_NICENESS = 15  # Ray's own default, which a private cluster lifts for the training workers
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def map_tasks(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def map_tasks[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
     """`work(item)` for each item, computed on the cluster, in the order of the items."""
     calls = ([item] for item in items)
     for done, (ref,) in enumerate(map_to_refs(lambda item: [work(item)], calls), 1):
@@ -90,7 +89,7 @@ def original_errors() -> Iterator[None]:
         raise
 
 
-def bundled(items: Sequence[Item]) -> list[Sequence[Item]]:
+def bundled[Item](items: Sequence[Item]) -> list[Sequence[Item]]:
     """Runs of items for one task each, so that the driver merges few summaries."""
     size = bundle_size(len(items))
     return [items[start : start + size] for start in range(0, len(items), size)]
@@ -100,7 +99,7 @@ def bundle_size(items: int) -> int:
     return max(1, min(4, items // 16), -(-items // MAX_TASKS))
 
 
-def in_background(action: Callable[[], Result]) -> Future[Result]:
+def in_background[Result](action: Callable[[], Result]) -> Future[Result]:
     """Unlike an executor's threads, this one never keeps a process from ending."""
     future: Future[Result] = Future()
 

@@ -43,7 +43,7 @@ def require_writable(folder: Location, create_only: bool = True) -> None:
 def _creates_only_once(probe: Location) -> bool:
     try:
         works = probe.create_json("first") and not probe.create_json("second")
-    except (OSError, UserError):  # a plain write has just worked, so the condition is why
+    except OSError, UserError:  # a plain write has just worked, so the condition is why
         works = False
     probe.remove()
     return works

@@ -36,7 +36,7 @@ def parsing(file: object, cure: str = "") -> Iterator[None]:
         yield
     except RunError:
         raise
-    except (FileNotFoundError, IsADirectoryError):
+    except FileNotFoundError, IsADirectoryError:
         raise damaged(file, cure, "is missing") from None
     except (*_MALFORMED, RecursionError):
         raise damaged(file, cure) from None

@@ -2,7 +2,6 @@
 
 import errno
 from collections.abc import Callable
-from typing import TypeVar
 
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
@@ -10,7 +9,6 @@ from pipeline.errors import RunError, UserError
 
 OUTAGE_SECONDS = 90
 
-T = TypeVar("T")
 
 # Matched by name, because each store's client library is imported only when it is used.
 _CREDENTIAL_ERRORS = {
@@ -39,7 +37,7 @@ class StorageError(RunError):
     """The store stayed unreachable, or the disk is full."""
 
 
-def with_retries(place: object, action: Callable[[], T]) -> T:
+def with_retries[T](place: object, action: Callable[[], T]) -> T:
     """Runs a repeatable storage action through a short outage, and explains a lasting failure."""
     retrying = Retrying(
         retry=retry_if_exception(is_outage),

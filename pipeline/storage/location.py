@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, wraps
-from typing import IO, Any, Concatenate, ParamSpec, TypeVar
+from typing import IO, Any, Concatenate
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -19,15 +19,12 @@ from pipeline.storage.failures import with_retries
 
 CHUNK_BYTES = 16 << 20
 
-P = ParamSpec("P")
-T = TypeVar("T")
 
-
-def _retried(
-    method: Callable[Concatenate["Location", P], T],
-) -> Callable[Concatenate["Location", P], T]:
+def _retried[**P, T](
+    method: Callable[Concatenate[Location, P], T],
+) -> Callable[Concatenate[Location, P], T]:
     @wraps(method)
-    def call(self: "Location", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def call(self: Location, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return with_retries(self, lambda: method(self, *args, **kwargs))
 
     return call
@@ -40,13 +37,13 @@ class Location:
     url: str
 
     @classmethod
-    def of(cls, place: "str | os.PathLike[str] | Location") -> "Location":
+    def of(cls, place: str | os.PathLike[str] | Location) -> Location:
         text = without_password(str(place)).removeprefix("file://")
         if "://" in text:
             return cls(text.rstrip("/"))
         return cls(os.path.abspath(os.path.expanduser(text)))
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return Location(f"{self.url}/{name}")
 
     def __str__(self) -> str:
@@ -78,10 +75,10 @@ class Location:
         return self.name.startswith(".") and self.name.endswith(".tmp")
 
     @property
-    def parent(self) -> "Location":
+    def parent(self) -> Location:
         return Location(self.url.rpartition("/")[0])
 
-    def listed(self, path: str) -> "Location":
+    def listed(self, path: str) -> Location:
         """The location of a path that `fs` has listed."""
         return Location(path if self.is_local else stores.url_of(path, self.url, self.path))
 
@@ -89,15 +86,15 @@ class Location:
     def is_file(self) -> bool:
         try:
             return self.fs.info(self.path)["type"] == "file"
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return False
 
     @_retried
-    def children(self) -> list["Location"]:
+    def children(self) -> list[Location]:
         """What a folder holds, by name. A missing folder holds nothing."""
         try:
             paths = [path.rstrip("/") for path in self.fs.ls(self.path, detail=False)]
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
         return [self / path.rpartition("/")[2] for path in sorted(paths) if path != self.path]
 
@@ -157,7 +154,7 @@ class Location:
             return self.read_bytes() == content  # a retry can meet its own first attempt
         return True
 
-    def copy(self, target: "Location") -> None:
+    def copy(self, target: Location) -> None:
         """Copies a file within its object store. Wrap it in `patiently`."""
         stores.copy(self.fs, self.path, target.path)
 

@@ -39,7 +39,7 @@ class Batch(Pipelineable):
     sparse: KeyedJaggedTensor | None  # the slots in sharded tables
     dense: dict[str, Tensor]
 
-    def to(self, device: torch.device, non_blocking: bool = False) -> "Batch":
+    def to(self, device: torch.device, non_blocking: bool = False) -> Batch:
         if device.type == "cpu":
             return self
 

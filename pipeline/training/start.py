@@ -23,7 +23,7 @@ def preflight(settings: Train) -> None:
 @contextmanager
 def start_workers(
     settings: Train, shared: Sequence[Location], seconds: dict[str, float]
-) -> Iterator["Workers"]:
+) -> Iterator[Workers]:
     with connect(settings, shared, seconds) as resources:
         if not resources.is_private:
             check = partial(require_fbgemm, resources.use_gpu)

@@ -88,7 +88,7 @@ def test_every_private_name_in_use_is_listed():
 def test_ray_still_has_the_private_name(name):
     try:
         pkgutil.resolve_name(name)
-    except (ImportError, AttributeError):
+    except ImportError, AttributeError:
         pytest.fail(
             f"Ray {ray.__version__} has no {name}, which {PRIVATE_MODULE.name} needs to "
             f"{PRIVATE[name]}."

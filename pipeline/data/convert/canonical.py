@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -88,7 +88,7 @@ class Arrays:
         return Arrays(parts, len(range(self.rows)[which]))
 
 
-Canonical: TypeAlias = pa.Table | Arrays
+type Canonical = pa.Table | Arrays
 
 
 def canonical(

@@ -170,7 +170,7 @@ def _of_objects(values: list[Any]) -> pa.Array:
         return mixed(filled) if len(filled) > 1 else filled[0]
     try:
         return pa.array(values, from_pandas=True)
-    except (OverflowError, pa.ArrowInvalid):
+    except OverflowError, pa.ArrowInvalid:
         if kinds != {int}:
             raise
     # Past 64 bits. The digits mean the same, as an id and as a number.

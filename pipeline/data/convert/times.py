@@ -60,7 +60,7 @@ def _scaled(counts: pa.Array, unit: str, cure: str) -> pa.Array:
     refuse(counts, np.isnan(seconds), _MISSING)
     refuse(counts, (seconds < _FIRST_SECOND) | (seconds >= _LAST_SECOND + 1), cure)
     if numbers.dtype.kind == "f":
-        micros = np.rint(numbers.astype(np.float64) * (10**6 / PER_SECOND[unit]))
+        micros: np.ndarray = np.rint(numbers.astype(np.float64) * (10**6 / PER_SECOND[unit]))
     elif unit == "ns":
         micros = numbers.astype(np.int64) // 1000
     else:

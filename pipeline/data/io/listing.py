@@ -29,7 +29,7 @@ class LogFile:
     """The store's tag, or a local file's time. Every node sees the same, at no cost."""
 
     @classmethod
-    def of(cls, location: Location, info: dict[str, Any]) -> "LogFile":
+    def of(cls, location: Location, info: dict[str, Any]) -> LogFile:
         """From what fsspec knows about the file."""
         if location.is_local:
             status = os.stat(location.url)  # fsspec gives a link's own size, and a rounded time
@@ -140,7 +140,7 @@ def _files_at(place: Location) -> Iterator[LogFile]:
 def _info(place: Location) -> dict[str, Any] | None:
     try:
         return place.fs.info(place.path)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,13 +16,11 @@ from pipeline.storage.failures import is_missing, is_refusal
 REQUESTS = 32
 SMALL_FILE_BYTES = 1 << 20
 
-T = TypeVar("T")
-R = TypeVar("R")
 
 _OTHER_FORMATS = {b"ORC": "ORC", b"Obj\x01": "Avro", b"ARROW1": "Arrow IPC", b"PARE": "encrypted"}
 
 
-def with_parquet(file: LogFile, action: Callable[[pq.ParquetFile], T]) -> T:
+def with_parquet[T](file: LogFile, action: Callable[[pq.ParquetFile], T]) -> T:
     """Runs a repeatable action on the open file, through a short outage."""
 
     def attempt() -> T:
@@ -33,7 +30,7 @@ def with_parquet(file: LogFile, action: Callable[[pq.ParquetFile], T]) -> T:
     return with_retries(file, attempt)
 
 
-def concurrently(action: Callable[[T], R], items: Sequence[T], remote: bool) -> list[R]:
+def concurrently[T, R](action: Callable[[T], R], items: Sequence[T], remote: bool) -> list[R]:
     """Maps in order. Threads hide a store's latency; on a local disk they gain little."""
     if len(items) < 2 or not remote:
         return [action(item) for item in items]

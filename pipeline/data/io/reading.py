@@ -27,7 +27,7 @@ def read(chunk: Chunk, columns: Columns) -> pa.Table:
     if len(tables) > 1 and alike and tables[0].num_columns:  # without columns, rows would be lost
         try:  # one conversion for many small files
             return canonical(pa.concat_tables(tables), columns, fill=True)
-        except (UserError, pa.ArrowException):
+        except UserError, pa.ArrowException:
             pass  # the file at fault is found below
     parts = [
         canonical(table, columns, str(span.file), fill=True)

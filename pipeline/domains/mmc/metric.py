@@ -70,7 +70,7 @@ class MmcMetric:
             rng = np.random.default_rng(self.seed)
             centroids, cells = kmeans2(self.points, count, minit="++", rng=rng)
         sizes = np.bincount(cells, minlength=count)
-        centroids = centroids[sizes >= min(self.least_rows, sizes.max())].round()
+        centroids = centroids[sizes >= min(self.least_rows, int(sizes.max()))].round()
         rule, count = Centroids(self.vectors, centroids), len(centroids)
         return Partition("mmc", count, self.axes, rule, np.arange(count), plane(centroids / 2**19))
 

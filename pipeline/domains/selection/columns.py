@@ -56,7 +56,7 @@ def _refuse_label_copy(column: str, levels: np.ndarray, labels: np.ndarray) -> N
     mistakes = np.minimum(clicks, rows - clicks).sum()
     # A column with very many values can fit the labels by chance, so it needs more evidence.
     if (
-        rarer_label >= max(_LEAST_LABEL_ROWS, np.count_nonzero(rows))
+        rarer_label >= max(_LEAST_LABEL_ROWS, int(np.count_nonzero(rows)))
         and mistakes < rarer_label / 200
     ):
         raise UserError(

@@ -38,7 +38,7 @@ class Score:
     def net(self) -> float:
         return self.gain - DOMAIN_COST * self.extra_domains
 
-    def __sub__(self, other: "Score") -> "Score":
+    def __sub__(self, other: Score) -> Score:
         return Score(self.by_segment - other.by_segment, self.extra_domains - other.extra_domains)
 
     @property

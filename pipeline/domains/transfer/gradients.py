@@ -131,7 +131,9 @@ class Gradients:
         halves, scores = [], []
         strengths = np.zeros(self._axes)
         for term, (gradients, information) in zip(self._terms, self._sums, strict=True):
-            first, second = map(contrasts, gradients[used].sum(0), information[used].sum(0))
+            first, second = map(
+                contrasts, gradients[used].sum(0), information[used].sum(0), strict=True
+            )
             halves.append((first, second))
             scores.append(agreement(first, second))
             np.maximum.at(strengths, list(term.places), scores[-1])

@@ -26,8 +26,8 @@ class Split:
 
     place: int
     goes_second: np.ndarray
-    first: "Branch" = 0
-    second: "Branch" = 0
+    first: Branch = 0
+    second: Branch = 0
 
 
 Branch = Split | int  # a number is a leaf's cell
@@ -42,7 +42,7 @@ class Points:
     halves: np.ndarray
     moments: np.ndarray  # [rows, directions + 1]
 
-    def where(self, chosen: np.ndarray) -> "Points":
+    def where(self, chosen: np.ndarray) -> Points:
         at = chosen.nonzero()[0]
         return Points(self.axes, self.levels.take(at, 1), self.halves[at], self.moments.take(at, 0))
 

@@ -22,7 +22,7 @@ class Folds:
     cuts: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, inputs: Columns, times: np.ndarray | None) -> "Folds":
+    def of(cls, inputs: Columns, times: np.ndarray | None) -> Folds:
         """`times` is a sample's. Too coarse ones are not used."""
         if times is None:
             return cls(inputs)

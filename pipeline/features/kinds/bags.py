@@ -47,9 +47,7 @@ class BagFeatures(FeatureGroup):
             assert isinstance(bag, Bag)
             yield feature, bag.slots, bag.lengths
 
-    def embed(
-        self, batch: Mapping[str, "Tensor"], lookup: Lookup, parameters: Any
-    ) -> list["Tensor"]:
+    def embed(self, batch: Mapping[str, Tensor], lookup: Lookup, parameters: Any) -> list[Tensor]:
         return [
             lookup.mean(one, batch[f"{_key(one)}.slots"], batch[f"{_key(one)}.offsets"])
             for one in self.features

@@ -28,10 +28,10 @@ State = Mapping[str, np.ndarray]  # what profiling has fitted, stored with the m
 class Lookup(Protocol):
     """Embeddings by slot, wherever their tables are."""
 
-    def ids(self, features: Sequence[FeatureSpec], slots: "Tensor") -> list["Tensor"]:
+    def ids(self, features: Sequence[FeatureSpec], slots: Tensor) -> list[Tensor]:
         """slots [rows, features] -> parts that make [rows, features * dim] side by side."""
 
-    def mean(self, feature: FeatureSpec, slots: "Tensor", offsets: "Tensor") -> "Tensor":
+    def mean(self, feature: FeatureSpec, slots: Tensor, offsets: Tensor) -> Tensor:
         """Each row's mean embedding, [rows, dim]; zeros for an empty list."""
 
 
@@ -79,12 +79,10 @@ class FeatureGroup(ABC):
         """The names and widths of what `embed` returns."""
         return {feature.name: dim for feature in self.features}
 
-    def initial_parameters(self, dim: int) -> dict[str, "Tensor"]:
+    def initial_parameters(self, dim: int) -> dict[str, Tensor]:
         """Weights besides the tables."""
         return {}
 
     @abstractmethod
-    def embed(
-        self, batch: Mapping[str, "Tensor"], lookup: Lookup, parameters: Any
-    ) -> list["Tensor"]:
+    def embed(self, batch: Mapping[str, Tensor], lookup: Lookup, parameters: Any) -> list[Tensor]:
         """Parts of the tower's input, [rows, any width] each. `batch` is the encoded arrays."""

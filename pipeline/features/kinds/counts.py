@@ -83,9 +83,7 @@ class CountFeatures(FeatureGroup):
     def widths(self, dim: int) -> dict[str, int]:
         return {feature.name: 2 for feature in self.features}
 
-    def embed(
-        self, batch: Mapping[str, "Tensor"], lookup: Lookup, parameters: Any
-    ) -> list["Tensor"]:
+    def embed(self, batch: Mapping[str, Tensor], lookup: Lookup, parameters: Any) -> list[Tensor]:
         return [batch["count"]]
 
     @cached_property

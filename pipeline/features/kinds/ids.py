@@ -45,9 +45,7 @@ class IdFeatures(FeatureGroup):
         for feature, slots in zip(self.features, encoded.array("id").T, strict=True):
             yield feature, slots, ones
 
-    def embed(
-        self, batch: Mapping[str, "Tensor"], lookup: Lookup, parameters: Any
-    ) -> list["Tensor"]:
+    def embed(self, batch: Mapping[str, Tensor], lookup: Lookup, parameters: Any) -> list[Tensor]:
         return lookup.ids(self.features, batch["id"])
 
     @cached_property

@@ -53,16 +53,14 @@ class NumberFeatures(FeatureGroup):
             column[np.isnan(values)] = -1
         return {"number": places}
 
-    def initial_parameters(self, dim: int) -> dict[str, "Tensor"]:
+    def initial_parameters(self, dim: int) -> dict[str, Tensor]:
         import torch
 
         straight = torch.randn(len(self.features), 1, dim) * EMBEDDING_SCALE * LINE_SCALE
         line = torch.zeros(len(self.features), 2, dim)  # a null's own vector, and the slope
         return {"steps": straight.repeat(1, KNOTS, 1), "line": line}
 
-    def embed(
-        self, batch: Mapping[str, "Tensor"], lookup: Lookup, parameters: Any
-    ) -> list["Tensor"]:
+    def embed(self, batch: Mapping[str, Tensor], lookup: Lookup, parameters: Any) -> list[Tensor]:
         import torch
 
         places = batch["number"].T.unsqueeze(2)
