@@ -13,11 +13,3 @@ features:
 domains:
   column: age_group
   # To discover them instead: domains.column=null 'domains.metadata=[age, gender, occupation, year]'
-# Chosen on the validation rows.
-model:
-  tower: adasparse
-train:
-  batch_size: 4096
-  learning_rate: 0.003
-  embedding_decay: 0.00009
-  epochs: 7

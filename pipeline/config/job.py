@@ -22,6 +22,7 @@ MAX_METADATA_COLUMNS = 64
 MAX_DOMAINS = 256
 MAX_DAYS = 36_500
 MAX_COUNT = 10**12
+LARGE_LOG_ROWS = 10_000_000
 MAX_RATE = 1e30  # the optimizers hold rates, and small multiples of them, in float32
 
 
@@ -223,12 +224,9 @@ class _SharedModelSettings(Section):
     """The network above the embeddings. `mlp` ignores domains."""
     embedding_dim: int = Field(16, ge=4, le=1024, multiple_of=4)
     """The width of each feature's embedding."""
-    layers: Annotated[tuple[Width, ...], Field(min_length=1, max_length=64), Listed] = (
-        256,
-        128,
-        64,
-    )
-    """The widths of the tower's hidden layers."""
+    layers: Auto | Annotated[tuple[Width, ...], Field(min_length=1, max_length=64), Listed] = "auto"
+    """The widths of the tower's hidden layers. `auto` is 128, 64, and from ten million training
+    rows 256, 128, 64."""
 
 
 _TOWER_FIELDS = {
@@ -259,9 +257,14 @@ class ModelSettings(_WithTowerFields):
         kind = TOWERS[tower].settings
         return kind(**{key.name: getattr(self, key.name) for key in fields(kind)})
 
+    def sized(self, rows: int) -> Self:
+        """With the layers for a log of so many training rows."""
+        layers = (128, 64) if rows < LARGE_LOG_ROWS else (256, 128, 64)
+        return self.model_copy(update={"layers": layers}) if self.layers == "auto" else self
+
     def tower_settings(self) -> dict[str, Any]:
         """The arguments of the chosen tower's constructor: `layers`, and its own settings."""
-        return {"layers": self.layers, **asdict(self._settings_of(self.tower))}
+        return {"layers": self.sized(0).layers, **asdict(self._settings_of(self.tower))}
 
     def unused(self) -> dict[str, str]:
         own = self._settings_of(self.tower)
@@ -286,9 +289,9 @@ class Train(Section):
     stopping when validation stops improving."""
     batch_size: Auto | Annotated[int, Field(ge=2, le=2**22)] = "auto"
     """Rows in a step, over all workers together. `auto` grows with the log."""
-    learning_rate: Rate = 0.004
-    """AdamW's rate, for all but the embedding tables."""
-    sharded_learning_rate: Rate = 0.03
+    learning_rate: Auto | Rate = "auto"
+    """AdamW's rate, for all but the embedding tables. `auto` grows with the batch, to 0.004."""
+    sharded_learning_rate: Rate = 0.06
     """Row-wise Adagrad's rate, for the embedding tables, sharded or replicated."""
     embedding_decay: Auto | Annotated[float, Field(ge=0, le=MAX_RATE)] = "auto"
     """The L2 penalty on the embedding tables. `auto` shrinks as the log grows."""

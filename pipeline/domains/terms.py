@@ -42,7 +42,7 @@ def coarse_groups(axis: Axis, level_rows: np.ndarray, groups: int) -> np.ndarray
     """A group for each level: runs of bins and the nulls, or the commonest values and the rest."""
     if axis.continuous:
         middles = (level_rows.cumsum() - level_rows / 2) / (level_rows[:-1].sum() + 1)
-        return np.append((middles[:-1] * groups).astype(np.int32), groups)
+        return np.append(middles[:-1] * groups, groups).astype(np.int64)
     return np.minimum(np.argsort(np.argsort(-level_rows, kind="stable")), groups)
 
 

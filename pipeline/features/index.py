@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_END = np.iinfo(np.uint64).max
+_END = np.uint64(np.iinfo(np.uint64).max)
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,7 @@ class _Fitting:
         self.parent = parent = ModelFiles.at(warm.model) if warm else None
         encoder, counts = logs.profile.encoder, logs.profile.facts["splits"]["train"]
         hyperparameters = cold_hyperparameters(job.train, counts["rows"], counts["clicks"])
-        settings = parent.spec.settings if parent else job.model
+        settings = parent.spec.settings if parent else job.model.sized(counts["rows"])
         tables = tables_of(encoder.features, encoder.vocabularies.rows, settings.embedding_dim)
         resources, tasks = workers.resources, (TaskSpec(job.data.label),)
         resources.require_memory(bytes_per_worker(tables, settings.replicate_rows, resources.now))
