@@ -16,8 +16,9 @@ BENCHMARKS = {
     "scale": "speed.scale",
     "shapes": "shapes.measure",
     "tables": "shapes.large_tables",
-    "accuracy": "rivals.accuracy",
-    "movielens": "rivals.movielens",
+    "accuracy": "accuracy.against_peers",
+    "catboost": "accuracy.against_catboost",
+    "sharding": "accuracy.sharding",
     "solver": "rivals.solver",
     "recovery": "gains.recovery",
     "gains": "gains.planted",
@@ -27,7 +28,7 @@ BENCHMARKS = {
     "replay": "replay.synthetic_nights",
     "flights": "replay.flights_by_month",
 }
-NEED_DATA = {"accuracy", "movielens", "harm", "flights"}
+NEED_DATA = {"accuracy", "catboost", "sharding", "harm", "flights"}
 
 
 def main() -> None:

@@ -12,7 +12,6 @@ from pipeline.study.verdict import paired_p_value, summarise
 
 DESIGNS = ("demo", "interaction", "held_back")
 SEEDS = range(5)
-MOVIELENS_METADATA = ["age", "gender", "occupation", "first_genre", "year"]
 
 
 def recovery(bench: Bench) -> dict[str, Any]:
@@ -40,13 +39,16 @@ def planted(bench: Bench) -> dict[str, Any]:
 
 
 def real(bench: Bench) -> dict[str, Any]:
+    """Each job's own domains, given or discovered, against one domain with the same inputs."""
     figures = {}
     for name in REAL:
-        discovering = {"domains": {"metadata": MOVIELENS_METADATA}, "model": {}, "train": {}}
-        job = bench.real_job(name, **(discovering if name == "movielens" else {}))
-        none, auto = _cells(job, [("none", "star"), ("auto", "star")])
-        figures[name] = {"none": none["auc"], "auto": auto["auc"], "counts": auto["domains"]}
-        figures[name]["p_value"] = paired_p_value(auto, none)
+        file = bench.real_job(name)
+        domains = load_job(file).domains
+        if domains.column or domains.metadata:
+            method = "column" if domains.column else "auto"
+            none, some = _cells(file, [("none", "star"), (method, "star")], domains.column)
+            figures[name] = {"none": none["auc"], method: some["auc"], "counts": some["domains"]}
+            figures[name]["p_value"] = paired_p_value(some, none)
     return figures
 
 

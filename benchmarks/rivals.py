@@ -1,4 +1,4 @@
-"""Against peers: whole commands from parquet to test AUC, accuracy, and the metric's solver."""
+"""Against peers: whole commands from parquet to test AUC, and the metric's solver."""
 
 import json
 import os
@@ -19,25 +19,24 @@ NEURAL = [("fuxictr", "DNN"), ("rechub", "DCN")]
 TREES = [("lightgbm", "gbdt"), ("lightgbm", "regularised")]
 # Each peer's own loaders follow batches cut from memory, which are ours.
 LOADERS = {"fuxictr": ("memory", "npz", "parquet"), "rechub": ("memory", "rows", "parquet")}
-SEEDS = (0, 1, 2)
 
 
 def race(bench: Bench) -> dict[str, Any]:
     """On the large log each network makes one pass, and LightGBM up to 200 rounds."""
     large = bench.synthetic_job("large", 10_000_000)
-    figures = {"large": {"mdctr": _ours(large)} | _networks(large, "--epochs", 1)}
-    figures["large"]["lightgbm regularised"] = _theirs(*TREES[1], large, "--epochs", 2)
+    figures = {"large": {"mdctr": ours(large)} | _networks(large, "--epochs", 1)}
+    figures["large"]["lightgbm regularised"] = theirs(*TREES[1], large, "--epochs", 2)
     bar = max(one["valid_auc"] for name, one in figures["large"].items() if name != "mdctr")
     figures["large"] |= fewest_days(large, bar)
     if bench.data:
         job = bench.real_job("movielens")
-        figures["movielens"] = {"mdctr": _ours(job)} | _networks(job)
-        figures["movielens"]["lightgbm regularised"] = _theirs(*TREES[1], job)
+        figures["movielens"] = {"mdctr": ours(job)} | _networks(job)
+        figures["movielens"]["lightgbm regularised"] = theirs(*TREES[1], job)
         # The fewest epochs that match the best peer on validation rows.
-        ours, *theirs = figures["movielens"].values()
-        bar = max(peer["valid_auc"] for peer in theirs)
-        if epochs := next((n for n, auc in ours["curve"].items() if auc >= bar), None):
-            figures["movielens"][f"mdctr, {epochs} epochs"] = _ours(job, f"train.epochs={epochs}")
+        own, *others = figures["movielens"].values()
+        bar = max(peer["valid_auc"] for peer in others)
+        if epochs := next((n for n, auc in own["curve"].items() if auc >= bar), None):
+            figures["movielens"][f"mdctr, {epochs} epochs"] = ours(job, f"train.epochs={epochs}")
     return figures
 
 
@@ -45,35 +44,10 @@ def fewest_days(job: str, valid_auc: float) -> dict[str, Any]:
     """mdctr on the fewest of the log's days with which it matches that AUC on validation rows."""
     days = load_job(job).data.train
     for count in (1, 2, 4):
-        run = _ours(job, f"data.train={json.dumps(days[-count:])}", "train.epochs=1")
+        run = ours(job, f"data.train={json.dumps(days[-count:])}", "train.epochs=1")
         if run["valid_auc"] >= valid_auc:
             return {f"mdctr, {count} of {len(days)} days": run}
     return {}
-
-
-def accuracy(bench: Bench) -> dict[str, Any]:
-    """With default settings. On flights and hotel, means over seeds."""
-    figures: dict[str, Any] = {}
-    for name in ("flights", "hotel"):
-        job = bench.real_job(name)
-        figures[name] = {"mdctr": _mean([_ours(job, f"train.seed={seed}") for seed in SEEDS])}
-        for peer, model in [*NEURAL, *TREES]:
-            seeds = SEEDS if (peer, model) in NEURAL else SEEDS[:1]
-            runs = [_theirs(peer, model, job, "--seed", seed) for seed in seeds]
-            figures[name][f"{peer} {model}"] = _mean(runs)
-    figures["movielens"] = {}
-    defaults = bench.real_job("movielens", model={}, train={"workers": 2})
-    for tower in ("star", "adasparse"):
-        figures["movielens"][f"defaults, {tower}, 2 workers"] = _ours(
-            defaults, f"model.tower={tower}"
-        )
-    return figures
-
-
-def movielens(bench: Bench) -> dict[str, Any]:
-    """With the settings of its job file."""
-    job = bench.real_job("movielens")
-    return _mean([_ours(job, f"train.seed={seed}") for seed in SEEDS])
 
 
 def solver(bench: Bench, pairs: int = 20_000, dimensions: int = 64) -> dict[str, Any]:
@@ -95,17 +69,17 @@ def solver(bench: Bench, pairs: int = 20_000, dimensions: int = 64) -> dict[str,
     started = time.perf_counter()
     factor = xing_metric(similar, different)
     seconds = time.perf_counter() - started
-    theirs = timed([PEER_PYTHON, PEERS / "run_mmc.py", bench.work / "pairs.npz"]).result
+    peer = timed([PEER_PYTHON, PEERS / "run_mmc.py", bench.work / "pairs.npz"]).result
     return {
         "mdctr": {"seconds": seconds, "objective": objective(factor @ factor.T)},
         "metric-learn": {
-            "seconds": theirs["seconds"],
-            "objective": objective(np.array(theirs["matrix"])),
+            "seconds": peer["seconds"],
+            "objective": objective(np.array(peer["matrix"])),
         },
     }
 
 
-def _ours(job: str, *overrides: str) -> dict[str, Any]:
+def ours(job: str, *overrides: str) -> dict[str, Any]:
     run = mdctr("run", job, "--fresh", *overrides)
     metrics = run.result
     return {
@@ -121,20 +95,15 @@ def _ours(job: str, *overrides: str) -> dict[str, Any]:
 
 def _networks(job: str, *options: object) -> dict[str, Any]:
     return {
-        f"{peer} {model}, {loader}": _theirs(peer, model, job, "--loader", loader, *options)
+        f"{peer} {model}, {loader}": theirs(peer, model, job, "--loader", loader, *options)
         for peer, model in NEURAL
         for loader in LOADERS[peer]
     }
 
 
-def _theirs(peer: str, model: str, job: str, *options: object) -> dict[str, Any]:
+def theirs(peer: str, model: str, job: str, *options: object) -> dict[str, Any]:
     with patch.dict(os.environ, THREADS_APART):
         run = timed([PEER_PYTHON, PEERS / f"run_{peer}.py", job, "--model", model, *options])
     return {"seconds": run.seconds} | {
         key: run.result[key] for key in ("valid_auc", "test_auc", "test_logloss", "epochs")
     }
-
-
-def _mean(runs: list[dict[str, Any]]) -> dict[str, Any]:
-    keys = ("seconds", "valid_auc", "test_auc", "test_logloss")
-    return {key: float(np.mean([run[key] for run in runs])) for key in keys} | {"runs": runs}

@@ -188,6 +188,8 @@ def _fork_server(address: str) -> Iterator[tuple[int, str]]:
             [
                 sys.executable,
                 "-P",
+                # The only other thread is Arrow's jemalloc's, which is made to survive a fork.
+                "-Wignore:This process:DeprecationWarning",
                 forkserver.__file__,
                 "serve",
                 str(listener.fileno()),

@@ -145,7 +145,7 @@ def test_a_wrong_label_and_a_log_without_features_are_refused(tmp_path):
 
 
 def test_a_time_that_cannot_give_the_shares_is_not_chosen(infer):
-    times = np.datetime64("2026-01-01T00:00:00") + np.arange(ROWS)
+    times = np.datetime64("2026-01-01T00:00:00") + np.arange(ROWS).astype("m8[s]")
     assert infer({"ts": times})[0].data.time == "ts"
     assert infer({"ts": np.minimum(times, times[30])})[0].data.time is None
 

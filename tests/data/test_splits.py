@@ -17,7 +17,7 @@ from pipeline.storage import Location
 
 SHARES = {"train": 0.8, "valid": 0.1, "test": 0.1}
 ROWS = 8_000
-TIMES = np.datetime64("2026-01-01T00:00:00") + np.arange(ROWS)
+TIMES = np.datetime64("2026-01-01T00:00:00") + np.arange(ROWS).astype("m8[s]")
 TIED = np.minimum(TIMES, TIMES[60])
 
 

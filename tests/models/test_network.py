@@ -21,7 +21,7 @@ def test_a_number_is_a_line_plus_steps_between_its_knots_and_a_null_is_apart():
     steps = weights.steps.normal_().flatten().numpy()
     null, slope = weights.line.normal_().flatten().numpy()
     places = np.array([-1, 0, 0.25, 7, 15.5, KNOTS - 1], np.float32)
-    corners = np.append(0, steps.cumsum()) - steps.sum() / 2
+    corners = np.cumulative_sum(steps, include_initial=True) - steps.sum() / 2
     expected = np.interp(places, np.arange(-1, KNOTS), corners) - null * (places < 0)
     expected += slope * LINE_SCALE * (places - KNOTS // 2)
     (found,) = numbers.embed({"number": torch.from_numpy(places)[:, None]}, None, weights)

@@ -26,8 +26,8 @@ def label(version=fbgemm.FBGEMM, variant="cpu"):
     [
         (label(variant="cuda"), False, "without an NVIDIA driver"),
         (label(), True, "cannot train on GPUs"),
-        (label("1.9.0"), False, "1.9.0 is not built for torch"),
-        (label("1.9.0", "cuda"), True, "1.9.0 is not built for torch"),
+        (label("1.8.0"), False, "1.8.0 is not built for torch"),
+        (label("1.8.0", "cuda"), True, "1.8.0 is not built for torch"),
         ("", False, "damaged"),
     ],
 )

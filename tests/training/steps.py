@@ -88,7 +88,7 @@ class Case:
         sizes = {name: rows + grow for name, rows in ENCODER.vocabularies.rows.items()}
         specs = tables_of(FEATURES, sizes, 8)
         hyperparameters = cold_hyperparameters(
-            job.Train(batch_size=BATCH, precision=precision), ROWS, ROWS // 3
+            job.Train(batch_size=BATCH, precision=precision, embedding_decay=0.01), ROWS, ROWS // 3
         )
         self.spec = ModelSpec(
             ENCODER.features, specs, (TaskSpec("click"),), 3 + bool(grow), settings
