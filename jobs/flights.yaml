@@ -6,6 +6,7 @@ data:
   valid: data/flights-2013/valid.parquet
   test: data/flights-2013/test.parquet
   label: label
+  time: scheduled_at
 features:
   # The month is left out: validation and test are months that training never saw.
   categorical: [carrier, flight, tailnum, origin, dest, weekday]

@@ -6,6 +6,7 @@ data:
   valid: data/hotel-bookings/valid.parquet
   test: data/hotel-bookings/test.parquet
   label: label
+  time: arrival
 features:
   categorical:
     [hotel, arrival_date_month, meal, country, market_segment, distribution_channel,

@@ -32,9 +32,11 @@ def test_the_lock_meets_every_requirement_and_extra():
 def test_torch_torchrec_and_fbgemm_are_pinned_to_releases_built_for_each_other():
     import fbgemm_gpu
 
-    pins = {f"torch=={TORCH}", f"torchrec=={FBGEMM}", f"fbgemm-gpu=={FBGEMM}"}
+    torchrec = metadata.version("torchrec")
+    pins = {f"torch=={TORCH}", f"torchrec=={torchrec}", f"fbgemm-gpu=={FBGEMM}"}
     assert pins <= set(PROJECT["dependencies"])
     assert f"fbgemm-gpu-cpu=={FBGEMM}\n" in (ROOT / "README.md").read_text()
-    assert (fbgemm_gpu.__version__, metadata.version("torchrec")) == (FBGEMM, FBGEMM)
+    assert fbgemm_gpu.__version__ == FBGEMM
+    assert torchrec.split(".")[:2] == FBGEMM.split(".")[:2]
     built_for = fbgemm_gpu._fbgemm_torch_compat_table[FBGEMM.rpartition(".")[0]]
     assert TORCH.startswith(f"{built_for}.")

@@ -50,7 +50,7 @@ def cold_hyperparameters(settings: Train, rows: int, clicks: int) -> Hyperparame
     rate = min(0.0015 * math.sqrt(batch_size / 1024), 0.004)
     # A rare label's gradients are mostly noise, and could not hold a weight up against much decay.
     balance = 4 * clicks / rows * (1 - clicks / rows)
-    decay = balance * min(max(60_000_000 / rows, 10), 1_000) / rows
+    decay = balance * min(max(60_000_000 / rows, 10), rows / 50) / rows
     return Hyperparameters(
         rows=rows,
         batch_size=batch_size,

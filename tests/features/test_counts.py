@@ -173,7 +173,9 @@ def test_a_row_counts_by_its_weight(job_on):
     log = make(2_000)
     weights = np.arange(2_000) % 3
     repeated = {name: values.repeat(weights) for name, values in log.items()}
-    weighted = forced(job_on(log | {"w": weights}, "data.weight=w", valid=log | {"w": weights}), ("site",))[1]
+    weighted = forced(
+        job_on(log | {"w": weights}, "data.weight=w", valid=log | {"w": weights}), ("site",)
+    )[1]
     plain = forced(job_on(repeated), ("site",))[1]
     np.testing.assert_allclose(weighted.repeat(weights, axis=0), plain, atol=1e-3)
 

@@ -83,16 +83,16 @@ def test_any_number_gets_a_bounded_place_in_its_order(train, later):
 
 
 def test_slots_are_the_same_in_another_process():
-    code = "from tests.features.test_encoder import unseen_slots; print(unseen_slots())"
+    code = "from tests.features.test_encoder import some_slots; print(some_slots())"
     other = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
-    assert other.strip() == str(unseen_slots())
-    assert len(set(unseen_slots())) > 1
+    assert other.strip() == str(some_slots())
+    assert len(set(some_slots())) > 1
 
 
-def unseen_slots():
+def some_slots():
     columns = Columns(ids=("a",))
     train, later = (
-        canonical(pa.table({"a": ids}), columns) for ids in (range(50), [*"unseen ids"])
+        canonical(pa.table({"a": ids}), columns) for ids in ([*"known ids"], [*"unseen ids"])
     )
     encoder = fit_encoder(features_of(columns), train)
     return encoder.encode(later).array("id")[:, 0].tolist()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+from threadpoolctl import threadpool_limits
 
 from pipeline.config.job import Features
 from pipeline.data.splits import Reader, Slice
@@ -50,6 +51,7 @@ class CountFitter:
     parts: Sequence[Slice]  # of the training split
     settings: Features
 
+    @threadpool_limits.wrap(1, "blas")  # small products, beside workers that are starting
     def fit(self) -> tuple[Counts | None, dict[FeatureSpec, float | None]]:
         """Also each feature that was tried, with the validation log loss it saves if it stays."""
         sample, folds = self._sample(), self._folds()
@@ -73,6 +75,7 @@ class CountFitter:
         features = tuple(tried[number] for number in gains)
         return Counts(features, *tabulate(chosen, folds)) if gains else None, verdicts
 
+    @threadpool_limits.wrap(1, "blas")
     def renew(self, earlier: Encoder, retention: float) -> Counts | None:
         """An earlier model's counts, faded, with the new rows'."""
         if not (features := tuple(one for one in earlier.features if one.kind == "count")):

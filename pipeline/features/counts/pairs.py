@@ -15,7 +15,8 @@ from pipeline.features.counts.probe import RIDGE, Rows, derivatives, fit_probe, 
 from pipeline.features.counts.table import count_inputs
 
 SCREENED_CELLS = 100_000_000  # pairs times rows
-SHORTLIST = 3  # pairs that get the full test, for each that is wanted
+SHORTLIST = 2  # pairs that get the full test, for each that is wanted
+STRONGEST = 7  # columns whose pairs get it too: screening misses those with few rows a value
 LEAST_NATS = 4.0
 SHRINKAGE = 4.0  # in curvature, towards no effect
 _DENSE_VALUES = 1 << 17
@@ -39,8 +40,12 @@ def find_pairs(sample: Sample, most: int) -> list[tuple[int, int]]:
     """The best first. Each has to gain beyond those before it, by a score test."""
     singles = np.column_stack([_rates(sample, codes) for codes in sample.codes])
     rows = Rows(singles, sample.labels, sample.weights)
-    residuals, curvatures = derivatives(rows, fit_probe(rows).logits)
-    shortlist = _screen(sample, residuals, curvatures)[: SHORTLIST * most]
+    probe = fit_probe(rows)
+    residuals, curvatures = derivatives(rows, probe.logits)
+    significance = probe.weights / np.sqrt(np.linalg.inv(probe.hessian).diagonal())
+    strongest = sorted(np.argsort(-significance[:-1])[:STRONGEST].tolist())
+    screened = _screen(sample, residuals, curvatures)[: SHORTLIST * most]
+    shortlist = [*dict.fromkeys([*combinations(strongest, 2), *screened])]
     crossed = (_cross(sample.codes[i], sample.codes[j], True) for i, j in shortlist)
     x = np.column_stack(
         [*(_rates(sample, one) for one in crossed), singles, np.ones_like(residuals)]
