@@ -21,7 +21,7 @@ def signature(job: Job, roles: Roles) -> dict[str, Any]:
         "domains": _aim(job.domains),
         "model": job.model.used(),
         "min_count": job.features.min_count,
-        "counts": job.features.counts and [job.features.max_pairs],
+        "counts": job.features.counts and [job.features.counts, job.features.max_pairs],
     }
 
 

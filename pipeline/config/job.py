@@ -143,9 +143,10 @@ class Features(Section):
     """Ids seen fewer times than this share one slot with unseen ids."""
     max_ids: int = Field(4_000_000, ge=1, le=1_000_000_000)
     """The most ids of one feature that get a slot of their own; the most frequent win."""
-    counts: bool = True
+    counts: Auto | bool = "auto"
     """Give the network each id's count and click rate, and those of the pairs of columns that
-    matter. Those that do not help on the validation rows are left out."""
+    matter. Those that do not help on the validation rows are left out. From four million rows,
+    `auto` counts only if a pair with sparse values stands out."""
     max_pairs: int = Field(16, ge=0, le=128)
     """The most pairs of columns that get counts."""
     max_counts: int = Field(1_000_000, ge=1_000, le=100_000_000)

@@ -69,4 +69,4 @@ def count_logs(
 def _outcome(saved: dict[str, Any]) -> str:
     pairs = sum(one["crossed"] is not None for one in saved["kept"])
     found = f"{counted(len(saved['kept']) - pairs, 'column')} and {counted(pairs, 'pair')}"
-    return found if saved["kept"] else "no counts help"
+    return found if saved["kept"] else "none that would help"

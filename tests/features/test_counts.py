@@ -10,6 +10,7 @@ from pipeline import Model, run_job, stages
 from pipeline.artifacts.run import RunFolder
 from pipeline.config.loader import build_job
 from pipeline.data.inputs import open_inputs
+from pipeline.features.counts import fit
 from pipeline.features.counts.fit import CountFitter
 from pipeline.features.counts.sums import CellSums, by_fold
 from pipeline.features.encoder import Encoder
@@ -223,3 +224,11 @@ def test_a_model_scores_with_its_counts_and_reports_them(job_on):
     narrow = model.predict(valid | {"price": valid["price"].astype(np.float32)})
     np.testing.assert_allclose(narrow, scores, atol=1e-5)
     assert model.predict({name: values[:0] for name, values in valid.items()}).shape == (0,)
+
+
+def test_a_large_log_is_counted_only_for_a_pair_with_sparse_values(job_on, monkeypatch):
+    monkeypatch.setattr(fit, "LARGE_ROWS", 30_000)
+    assert kept(counted(job_on(make())))
+    monkeypatch.setattr(fit, "LEARNT_ROWS", 200)
+    assert not kept(counted(job_on(make())))
+    assert kept(counted(job_on(make(), "features.counts=true")))

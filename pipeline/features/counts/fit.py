@@ -30,6 +30,9 @@ from pipeline.features.profile import PAIR_ROWS, Profile
 from pipeline.features.spec import FeatureSpec
 
 MOST_COLUMNS = 64  # the strongest of a wider log
+# On a large log the network learns by itself what ids do, and pairs of values that have many rows.
+LARGE_ROWS, LEARNT_ROWS = 4_000_000, 2_000
+STRONG_GAIN = 0.001  # in nats a sampled row
 FREQUENT, MOST_IN_OWN_FOLD = 50, 0.25  # rows of a key, and the share of them
 
 
@@ -104,10 +107,13 @@ class CountFitter:
             names.sort(key=lambda name: -pairs.strength(sample, codes[name]))
             del names[MOST_COLUMNS:]
         singles = tuple(count_feature(name) for name in names if name in encoder.inputs.ids)
-        if len(names) < 2 or not self.settings.max_pairs:
-            return singles
         sample = replace(sample, codes=[codes[name] for name in names])
-        found = pairs.find_pairs(sample, self.settings.max_pairs)
+        most = self.settings.max_pairs
+        found = pairs.find_pairs(sample, most) if len(names) > 1 and most else {}
+        if self.settings.counts == "auto" and (size := self.profile.rows("train")) >= LARGE_ROWS:
+            strong = (pair for pair, gain in found.items() if gain >= STRONG_GAIN * len(rows))
+            if all(pairs.usual_share(sample, pair) * size >= LEARNT_ROWS for pair in strong):
+                return ()
         return singles + tuple(count_feature(names[i], names[j]) for i, j in found)
 
     def _count(

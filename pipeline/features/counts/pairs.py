@@ -36,8 +36,8 @@ def strength(sample: Sample, codes: np.ndarray) -> float:
     return float(gains_alone(rows)[0])
 
 
-def find_pairs(sample: Sample, most: int) -> list[tuple[int, int]]:
-    """The best first. Each has to gain beyond those before it, by a score test."""
+def find_pairs(sample: Sample, most: int) -> dict[tuple[int, int], float]:
+    """With their gains in nats, the best first. Each has to gain beyond those before it, by a score test."""
     singles = np.column_stack([_rates(sample, codes) for codes in sample.codes])
     rows = Rows(singles, sample.labels, sample.weights)
     probe = fit_probe(rows)
@@ -61,14 +61,21 @@ def find_pairs(sample: Sample, most: int) -> list[tuple[int, int]]:
 
     for column in range(len(shortlist), len(slopes)):
         admit(column)
-    chosen: list[tuple[int, int]] = []
+    chosen: dict[tuple[int, int], float] = {}
     while len(chosen) < most:
         gains = (slopes.clip(0) ** 2 / (2 * hessian.diagonal() + 1e-6))[: len(shortlist)]
         if gains.max() < LEAST_NATS:
             break
-        chosen.append(shortlist[best := int(gains.argmax())])
+        best = int(gains.argmax())
+        chosen[shortlist[best]] = float(gains[best])
         admit(best)
     return chosen
+
+
+def usual_share(sample: Sample, pair: tuple[int, int]) -> float:
+    """The share of the rows that have the same two values as a typical row."""
+    codes = _cross(sample.codes[pair[0]], sample.codes[pair[1]], True)
+    return float(np.median(np.bincount(codes)[codes] - 1) / len(codes))
 
 
 def _screen(sample: Sample, residuals: np.ndarray, curvatures: np.ndarray) -> list[tuple[int, int]]:
