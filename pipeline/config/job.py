@@ -292,8 +292,9 @@ class Train(Section):
     """Rows in a step, over all workers together. `auto` grows with the log."""
     learning_rate: Auto | Rate = "auto"
     """AdamW's rate, for all but the embedding tables. `auto` grows with the batch, to 0.004."""
-    sharded_learning_rate: Rate = 0.05
-    """Row-wise Adagrad's rate, for the embedding tables, sharded or replicated."""
+    sharded_learning_rate: Auto | Rate = "auto"
+    """Row-wise Adagrad's rate, for the embedding tables, sharded or replicated. `auto` is 0.1 for a
+    log that is large enough for one epoch, and else 0.05."""
     embedding_decay: Auto | Annotated[float, Field(ge=0, le=MAX_RATE)] = "auto"
     """The L2 penalty on the embedding tables. `auto` shrinks as the log grows."""
     checkpoint_seconds: float = Field(300, gt=0, le=MAX_COUNT)

@@ -12,6 +12,7 @@ from pipeline.storage import Location
 from pipeline.storage.documents import DamagedFile
 
 # A night may close this share of the gap between the live model's AUC and 1, or else this much.
+SHORT_LIVED = 0.25  # of a column's ids
 PLAUSIBLE_SHARE, PLAUSIBLE_GAIN = 0.2, 0.01
 FAIR_AUC = 0.58
 _Z = NormalDist().inv_cdf(1 - FALSE_ALARMS)
@@ -21,6 +22,12 @@ def held_out_scores(metrics: dict[str, Any]) -> dict[str, Any]:
     """The metrics of the last held-out rows that have an AUC, if any do."""
     splits = [metrics[name] for name in ("test", "holdout", "valid") if name in metrics]
     return next((scores for scores in splits if scores["auc"] is not None), splits[0])
+
+
+def expected_auc(metrics: dict[str, Any]) -> float | None:
+    """On a new day. Where many ids are new by then, the model's own held-out rows flatter it."""
+    hidden = (one.get("dropout", 0) for one in metrics["data"]["features"].values())
+    return held_out_scores(metrics)["auc"] if max(hidden) < SHORT_LIVED else None
 
 
 def at_chance(metrics: dict[str, Any]) -> list[str]:

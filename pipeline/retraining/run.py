@@ -63,7 +63,7 @@ class RetrainRun:
         with progress.stage("screen") as stage:
             own = rules.own_metrics(self.live.folder.parent) if self.live else None
             is_judge = own is None or not rules.at_chance(own)  # of the days' labels
-            live_auc = rules.held_out_scores(own)["auc"] if own and is_judge else None
+            live_auc = rules.expected_auc(own) if own and is_judge else None
             folder, roles = self.registry.root / "days", self.inputs.roles
             live = self.live if is_judge else None
             faults = check_days(folder, self.days, roles, live, live_auc, accept)

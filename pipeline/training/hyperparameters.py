@@ -48,16 +48,19 @@ def cold_hyperparameters(settings: Train, rows: int, clicks: int) -> Hyperparame
     epochs = max(1, min(MOST_EPOCHS, round((ROWS_TO_LEARN_FROM / rows) ** 1.25)))
     patience = math.ceil(PATIENT_STEPS * batch_size / rows)
     rate = min(0.0015 * math.sqrt(batch_size / 1024), 0.004)
+    table_rate = 0.1 if epochs == 1 else 0.05
+    if settings.sharded_learning_rate != "auto":
+        table_rate = settings.sharded_learning_rate
     # A rare label's gradients are mostly noise, and could not hold a weight up against much decay.
     balance = 4 * clicks / rows * (1 - clicks / rows)
-    decay = balance * min(max(60_000_000 / rows, 10), rows / 50) / rows
+    decay = balance * min(max(60_000_000 / rows, 40), rows / 50) / rows
     return Hyperparameters(
         rows=rows,
         batch_size=batch_size,
         epochs=epochs if settings.epochs == "auto" else settings.epochs,
         patience=patience if settings.epochs == "auto" else settings.epochs,
         learning_rate=rate if settings.learning_rate == "auto" else settings.learning_rate,
-        sharded_learning_rate=settings.sharded_learning_rate,
+        sharded_learning_rate=table_rate,
         embedding_decay=decay if settings.embedding_decay == "auto" else settings.embedding_decay,
         feature_decay=min(max(20_000_000 / rows, 10), 200) / rows,
         tower_decay=min(max(balance * 300_000 / rows, 0.01), 1.0),
@@ -71,6 +74,7 @@ def warm_hyperparameters(
     cold: Hyperparameters, settings: Train, first: dict[str, Any]
 ) -> Hyperparameters:
     """One pass over the new rows. What the job leaves open stays as it was at `first`."""
-    names = "batch_size", "learning_rate", "embedding_decay", "feature_decay", "tower_decay"
+    names: tuple[str, ...] = "batch_size", "learning_rate", "sharded_learning_rate"
+    names += "embedding_decay", "feature_decay", "tower_decay"
     kept = {name: first[name] for name in names if getattr(settings, name, "auto") == "auto"}
     return replace(cold, epochs=1, patience=1, is_warm=True, **kept)

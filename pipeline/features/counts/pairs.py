@@ -37,7 +37,7 @@ def strength(sample: Sample, codes: np.ndarray) -> float:
 
 
 def find_pairs(sample: Sample, most: int) -> dict[tuple[int, int], float]:
-    """With their gains in nats, the best first. Each has to gain beyond those before it, by a score test."""
+    """With their gains in nats, the best first. Each must gain beyond those before it."""
     singles = np.column_stack([_rates(sample, codes) for codes in sample.codes])
     rows = Rows(singles, sample.labels, sample.weights)
     probe = fit_probe(rows)
