@@ -12,9 +12,9 @@ from pipeline.storage import Location
 from pipeline.storage.documents import DamagedFile
 
 # A night may close this share of the gap between the live model's AUC and 1, or else this much.
-SHORT_LIVED = 0.25  # of a column's ids
 PLAUSIBLE_SHARE, PLAUSIBLE_GAIN = 0.2, 0.01
 FAIR_AUC = 0.58
+SHORT_LIVED = 0.25  # of a column's ids
 _Z = NormalDist().inv_cdf(1 - FALSE_ALARMS)
 
 
