@@ -105,7 +105,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_on_another_cluster_siz
     said = capsys.readouterr().err
     assert f"Checkpoint {newest.name} is damaged" in said
     assert "from step 180 with 2 workers" in said
-    assert said.count("(done before)") == 3
+    assert said.count("(done before)") == 4
     assert resumed["train"]["epochs"] == [each_row_once(96_000)] * 2
     losses = [point["valid_logloss"] for point in resumed["train"]["history"]]
     assert losses == pytest.approx([point["valid_logloss"] for point in whole["history"]], abs=1e-4)

@@ -88,6 +88,7 @@ def test_check_refuses_a_job_that_its_container_cannot_hold(host, job_file):
 def test_a_full_disk_ends_a_run_with_one_message_and_it_resumes(host, job_file, finished, tmp_path):
     host.run("mount", "-t", "tmpfs", "-o", "size=4m", "small", tmp_path)
     settings = f"output={tmp_path}", "train.checkpoint_steps=10", "domains.sample_rows=10000"
+    settings += ("features.max_counts=1000",)  # so that it is a checkpoint that fills the disk
     command = "mdctr", "run", job_file, *settings, "--json"
     said = host.run(*command, status=1)
     assert re.fullmatch(r"mdctr: .*/checkpoints/.*: the disk is full\. .*", said.splitlines()[-1])
