@@ -53,7 +53,8 @@ def cold_hyperparameters(settings: Train, rows: int, clicks: int) -> Hyperparame
         table_rate = settings.sharded_learning_rate
     # A rare label's gradients are mostly noise, and could not hold a weight up against much decay.
     balance = 4 * clicks / rows * (1 - clicks / rows)
-    decay = balance * min(max(60_000_000 / rows, 40), rows / 50) / rows
+    prior = max(balance, 0.5) * 60_000_000 / rows
+    decay = min(max(prior, 40 * balance), balance * rows / 50) / rows
     return Hyperparameters(
         rows=rows,
         batch_size=batch_size,

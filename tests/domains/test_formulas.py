@@ -112,9 +112,7 @@ def test_the_logistic_fit_agrees_with_scikit_learn():
     x = (rng.random((2000, 10)) < 0.3).astype(np.float32)
     y = (x @ rng.normal(size=10) + rng.logistic(size=2000) > 0).astype(np.float32)
     weights = fit_logistic(sparse.csr_array(x), y, np.zeros_like(y), ridge=4, steps=50)
-    expected = (
-        LogisticRegression(alpha=4 / len(y), fit_intercept=False, tol=1e-7).fit(x, y).coef_[0]
-    )
+    expected = LogisticRegression(alpha=4, fit_intercept=False, tol=1e-7).fit(x, y).coef_[0]
     assert weights == pytest.approx(expected, abs=5e-3)
 
 
